@@ -1,0 +1,93 @@
+package log
+
+import (
+	"bytes"
+	"unicode/utf8"
+)
+
+// plainlyCanonical reports whether jcs would return b unchanged, at a small
+// fraction of its cost. Almost all that a verifier reads is canonical already.
+// It says no to whatever takes thought (long numbers, \u escapes, names outside
+// ASCII) and leaves that to jcs; FuzzCanonical holds the two together.
+func plainlyCanonical(b []byte) bool {
+	rest, ok := skipValue(b, MaxDepth)
+	return ok && len(rest) == 0
+}
+
+func skipValue(b []byte, levels int) (rest []byte, ok bool) {
+	if len(b) == 0 || levels == 0 {
+		return nil, false
+	}
+	switch b[0] {
+	case '"':
+		return skipString(b)
+	case '{':
+		return skipItems(b, '}', levels-1)
+	case '[':
+		return skipItems(b, ']', levels-1)
+	case 't':
+		return bytes.CutPrefix(b, []byte("true"))
+	case 'f':
+		return bytes.CutPrefix(b, []byte("false"))
+	case 'n':
+		return bytes.CutPrefix(b, []byte("null"))
+	case '0':
+		return b[1:], true
+	}
+	b = bytes.TrimPrefix(b, []byte("-"))
+	digits := 0
+	for digits < len(b) && '0' <= b[digits] && b[digits] <= '9' {
+		digits++
+	}
+	return b[digits:], 0 < digits && digits <= 15 && b[0] != '0'
+}
+
+func skipItems(b []byte, closer byte, levels int) (rest []byte, ok bool) {
+	if len(b) > 1 && b[1] == closer {
+		return b[2:], true
+	}
+	var name []byte
+	for {
+		b = b[1:]
+		if closer == '}' {
+			if name, b, ok = skipName(b, name); !ok {
+				return nil, false
+			}
+		}
+		if b, ok = skipValue(b, levels); !ok || len(b) == 0 {
+			return nil, false
+		}
+		if b[0] != ',' {
+			return b[1:], b[0] == closer
+		}
+	}
+}
+
+// skipName passes a name and its colon, if the name sorts after previous.
+func skipName(b, previous []byte) (name, rest []byte, ok bool) {
+	if len(b) == 0 || b[0] != '"' {
+		return nil, nil, false
+	}
+	end := 1
+	for end < len(b) && ' ' <= b[end] && b[end] < utf8.RuneSelf && b[end] != '"' && b[end] != '\\' {
+		end++
+	}
+	rest, ok = bytes.CutPrefix(b[end:], []byte(`":`))
+	return b[1:end], rest, ok && bytes.Compare(previous, b[1:end]) < 0
+}
+
+func skipString(b []byte) (rest []byte, ok bool) {
+	for at := 1; at < len(b); at++ {
+		switch c := b[at]; {
+		case c == '"':
+			return b[at+1:], utf8.Valid(b[1:at])
+		case c == '\\':
+			if at++; at == len(b) || bytes.IndexByte([]byte(`"\bfnrt`), b[at]) < 0 {
+				return nil, false
+			}
+		case c < ' ':
+			return nil, false
+		}
+	}
+	return nil, false
+}
