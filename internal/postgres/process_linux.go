@@ -1,0 +1,5 @@
+package postgres
+
+import "syscall"
+
+func endWithParent(attributes *syscall.SysProcAttr) { attributes.Pdeathsig = immediateShutdown }
