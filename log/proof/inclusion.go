@@ -1,0 +1,97 @@
+package proof
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"golang.org/x/mod/sumdb/tlog"
+
+	"github.com/chapd/chapd/internal/rawjson"
+	"github.com/chapd/chapd/log"
+)
+
+// An Inclusion is all that an offline check of one entry needs. Its JSON is
+// {entry, result, hashes, checkpoint}.
+type Inclusion struct {
+	Entry log.Entry
+	// Hashes lead from the entry's leaf up to the root of Checkpoint.
+	Hashes     []tlog.Hash
+	Checkpoint string
+}
+
+// Verify checks that the entry, with its seq, time and result, is in the log
+// that the checkpoint signs. Its errors are classed as those of [Verifier.Open].
+func (p Inclusion) Verify(v *Verifier, witnesses ...Witness) (Checkpoint, error) {
+	c, err := v.Open(p.Checkpoint)
+	if err != nil {
+		return Checkpoint{}, err
+	}
+	if tlog.CheckRecord(p.Hashes, c.Size, c.Root, p.Entry.Seq, leafHash(p.Entry, p.Entry.Link())) != nil {
+		return Checkpoint{}, fmt.Errorf("seq %d is not in the signed log as given: the entry, its result or the hashes were altered", p.Entry.Seq)
+	}
+	if err := checkWorkspace(p.Entry, c.Workspace()); err != nil {
+		return Checkpoint{}, err
+	}
+	// Witnesses come last, so that a missing one does not hide a false proof.
+	return v.Open(p.Checkpoint, witnesses...)
+}
+
+// checkWorkspace keeps a call to one workspace from being proved out of the log
+// of another, such as an archive that anyone could have written.
+func checkWorkspace(e log.Entry, workspace string) error {
+	named := rawjson.String(e.Param("workspace"))
+	idWasGenerated := named == "" && e.Seq == 0 && e.Method() == "workspace.create"
+	if named != workspace && !idWasGenerated {
+		return fmt.Errorf("seq %d is a call to workspace %.200q, but the signed log is that of %q", e.Seq, named, workspace)
+	}
+	return nil
+}
+
+type writtenInclusion struct {
+	Entry  log.Entry      `json:"entry"`
+	Result jsontext.Value `json:"result"`
+	// Hashes are text because tlog.Hash does not read JSON's escapes.
+	Hashes     []string `json:"hashes"`
+	Checkpoint string   `json:"checkpoint"`
+}
+
+// MarshalJSON implements [json.Marshaler].
+func (p Inclusion) MarshalJSON() ([]byte, error) {
+	written := writtenInclusion{Entry: p.Entry, Result: p.Entry.Result, Checkpoint: p.Checkpoint}
+	written.Entry.Result = nil
+	for _, hash := range p.Hashes {
+		written.Hashes = append(written.Hashes, hash.String())
+	}
+	return json.Marshal(written)
+}
+
+// UnmarshalJSON implements [json.Unmarshaler].
+func (p *Inclusion) UnmarshalJSON(data []byte) error {
+	var written writtenInclusion
+	err := json.Unmarshal(data, &written)
+	switch {
+	case err != nil:
+		return err
+	case written.Entry.Record == nil || written.Checkpoint == "":
+		return errors.New(`a proof needs an "entry" and a "checkpoint"`)
+	case written.Entry.Result != nil:
+		return errors.New(`a proof holds its "result" beside the entry, not in it`)
+	}
+	read := Inclusion{Entry: written.Entry, Checkpoint: written.Checkpoint}
+	if len(written.Result) > 0 && written.Result.Kind() != 'n' {
+		if read.Entry.Result, err = log.JCS(written.Result); err != nil {
+			return fmt.Errorf("result: %w", err)
+		}
+	}
+	for _, text := range written.Hashes {
+		hash, err := tlog.ParseHash(text)
+		if err != nil {
+			return fmt.Errorf("hashes: %.60q is not a SHA-256 hash in base64", text)
+		}
+		read.Hashes = append(read.Hashes, hash)
+	}
+	*p = read
+	return nil
+}

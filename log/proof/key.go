@@ -1,0 +1,173 @@
+package proof
+
+import (
+	"crypto/ed25519"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"strings"
+
+	"golang.org/x/mod/sumdb/note"
+)
+
+// Signature types of C2SP signed notes.
+const (
+	typeEd25519     = 0x01
+	typeCosignature = 0x04
+)
+
+// A noteKey is a named Ed25519 public key for one type of note signature.
+type noteKey struct {
+	name   string
+	kind   byte
+	public [ed25519.PublicKeySize]byte
+}
+
+func parseNoteKey(vkey string) (noteKey, error) {
+	vkey = strings.TrimSpace(vkey)
+	name, rest, _ := strings.Cut(vkey, "+")
+	id, encoded, _ := strings.Cut(rest, "+")
+	typed, err := base64.StdEncoding.DecodeString(encoded)
+	if err != nil || len(typed) == 0 || len(strings.Fields(name)) != 1 {
+		// The text is not quoted: it may be a private key, given by mistake.
+		return noteKey{}, errors.New("it must have the form name+id+base64")
+	}
+	if len(typed) != 1+ed25519.PublicKeySize {
+		return noteKey{}, errors.New("it is not an Ed25519 key")
+	}
+	key := noteKey{name, typed[0], [ed25519.PublicKeySize]byte(typed[1:])}
+	if !strings.EqualFold(id, fmt.Sprintf("%08x", key.KeyHash())) {
+		return noteKey{}, errors.New("its id does not match its name and key; copy it again, whole")
+	}
+	return key, nil
+}
+
+func (k noteKey) typed() []byte { return append([]byte{k.kind}, k.public[:]...) }
+
+func (k noteKey) String() string {
+	return fmt.Sprintf("%s+%08x+%s", k.name, k.KeyHash(), base64.StdEncoding.EncodeToString(k.typed()))
+}
+
+// Name, KeyHash and Verify implement [note.Verifier].
+func (k noteKey) Name() string { return k.name }
+
+func (k noteKey) KeyHash() uint32 {
+	sum := sha256.Sum256(append([]byte(k.name+"\n"), k.typed()...))
+	return binary.BigEndian.Uint32(sum[:])
+}
+
+func (k noteKey) Verify(text, signature []byte) bool {
+	if k.kind == typeCosignature {
+		if len(signature) < timestampSize {
+			return false
+		}
+		text = fmt.Appendf(nil, "cosignature/v1\ntime %d\n%s", binary.BigEndian.Uint64(signature), text)
+		signature = signature[timestampSize:]
+	}
+	return ed25519.Verify(k.public[:], text, signature)
+}
+
+type noteSigner struct {
+	noteKey
+	private ed25519.PrivateKey
+}
+
+// Sign implements [note.Signer].
+func (s noteSigner) Sign(message []byte) ([]byte, error) {
+	return ed25519.Sign(s.private, message), nil
+}
+
+// A Signer holds a log key. It is safe for concurrent use. It signs what it is
+// given: never signing two histories is its caller's duty.
+type Signer struct{ key noteSigner }
+
+// NewSigner returns the signer for a key. The key's name follows from its public
+// half, so servers that share a key agree on it.
+func NewSigner(key ed25519.PrivateKey) *Signer {
+	public := [ed25519.PublicKeySize]byte(key.Public().(ed25519.PublicKey))
+	sum := sha256.Sum256(public[:])
+	return &Signer{noteSigner{noteKey{fmt.Sprintf("chapd-%x", sum[:4]), typeEd25519, public}, key}}
+}
+
+// VerifierKey returns the public key in the form that [NewVerifier] and
+// witnesses read.
+func (s *Signer) VerifierKey() string { return s.key.String() }
+
+// Verifier returns the verifier of what s signs.
+func (s *Signer) Verifier() *Verifier { return &Verifier{s.key.noteKey} }
+
+// Origin returns the origin of a workspace's checkpoints: "<key name>/<workspace>",
+// or "<key name>/imported/<workspace>" for an archive.
+func (s *Signer) Origin(workspace string, imported bool) string {
+	if imported {
+		workspace = importedPrefix + workspace
+	}
+	return s.key.name + "/" + workspace
+}
+
+// Sign returns the checkpoint as a signed note. Cosignature lines may be
+// appended to it.
+func (s *Signer) Sign(c Checkpoint) (string, error) {
+	if err := s.owns(c); err != nil {
+		return "", err
+	}
+	signed, err := note.Sign(&note.Note{Text: c.text()}, s.key)
+	return string(signed), err
+}
+
+func (s *Signer) owns(c Checkpoint) error {
+	if !c.under(s.key.name) || c.Size < 0 || c.Size > maxSize {
+		return fmt.Errorf("key %s cannot sign for origin %.200q at size %d", s.key.name, c.Origin, c.Size)
+	}
+	return nil
+}
+
+// A Verifier checks what one log key signed. It is safe for concurrent use.
+type Verifier struct{ key noteKey }
+
+// NewVerifier reads a [Signer.VerifierKey].
+func NewVerifier(vkey string) (*Verifier, error) {
+	key, err := parseNoteKey(vkey)
+	if err != nil {
+		return nil, fmt.Errorf("not a log key: %w", err)
+	}
+	if key.kind != typeEd25519 {
+		return nil, fmt.Errorf("not a log key: its type is %#02x; is it a witness's?", key.kind)
+	}
+	return &Verifier{key}, nil
+}
+
+// Open returns a checkpoint if the log key signed it for one of its own
+// workspaces and every given witness cosigned it. [ErrMalformed], [ErrOtherKey]
+// and [ErrNotCosigned] mark the errors that do not show it to be false.
+func (v *Verifier) Open(signed string, witnesses ...Witness) (Checkpoint, error) {
+	c, err := ParseCheckpoint(signed)
+	if err != nil {
+		return Checkpoint{}, err
+	}
+	_, err = openNote(signed, v.key)
+	_, unsigned := errors.AsType[*note.UnverifiedNoteError](err)
+	switch ours := c.under(v.key.name); {
+	case unsigned && !ours:
+		return Checkpoint{}, fmt.Errorf("the checkpoint of %.200q is %w than %s", c.Origin, ErrOtherKey, v.key.name)
+	case err != nil:
+		return Checkpoint{}, fmt.Errorf("the checkpoint has no valid signature from %s: it was altered or forged", v.key.name)
+	case !ours:
+		return Checkpoint{}, fmt.Errorf("the checkpoint's origin %.200q is not a workspace of %s", c.Origin, v.key.name)
+	}
+	// A bad cosignature outweighs a missing one, whichever witness comes first.
+	var missing error
+	for _, witness := range witnesses {
+		if _, err := witness.Cosigned(signed); errors.Is(err, ErrNotCosigned) {
+			missing = errors.Join(missing, err)
+		} else if err != nil {
+			return Checkpoint{}, err
+		}
+	}
+	if missing != nil {
+		return Checkpoint{}, missing
+	}
+	return c, nil
+}
