@@ -19,6 +19,9 @@ const (
 	socketsName = "run"
 	lockName    = "lock"
 	logName     = "postgres.log"
+	pidName     = "postmaster.pid"
+
+	socketPrefix = ".s.PGSQL."
 )
 
 // A folder is a server's folder, held for one run.
@@ -156,7 +159,7 @@ func (f *folder) initialize(ctx context.Context, bin string) error {
 func (f *folder) makeSocketFolder() (path string, err error) {
 	const longestSocket = 103 // macOS; Linux allows 107
 	// To clients a comma separates hosts, and to the server a quote ends the path.
-	if len(f.path(socketsName, ".s.PGSQL.65535")) <= longestSocket && !strings.ContainsAny(f.dir, `,"`) {
+	if len(f.path(socketsName, socketPrefix+"65535")) <= longestSocket && !strings.ContainsAny(f.dir, `,"`) {
 		f.sockets = f.path(socketsName)
 		return f.childPath(socketsName), f.makeEmpty(socketsName)
 	}

@@ -25,6 +25,8 @@ var packaged = []string{
 	"/usr/local/opt/postgresql@*/bin/initdb",
 }
 
+const downloadVersion = embedded.V18
+
 var versionOutput = regexp.MustCompile(`\(PostgreSQL\) (\d+)`)
 
 // Program returns the path of a program, such as psql or pgbench, from the
@@ -53,7 +55,7 @@ func findInstallation(ctx context.Context, major string, a account) (string, err
 		}
 		reasons = append(reasons, err)
 	}
-	if major == "" || strings.HasPrefix(string(embedded.V18), major+".") {
+	if offered, _, _ := strings.Cut(string(downloadVersion), "."); major == "" || major == offered {
 		bin, err := download(ctx, a)
 		if err == nil {
 			return bin, checkInstallation(bin, major, a)
@@ -102,8 +104,8 @@ func download(ctx context.Context, a account) (string, error) {
 	if a.separate {
 		provider.CacheDir = "/var/cache/chapd" // root's own cache is closed to the account
 	}
-	slog.InfoContext(ctx, "no installed PostgreSQL will do: using a downloaded one", "version", embedded.V18)
-	installation, err := provider.Acquire(ctx, embedded.BinaryRequest{Version: embedded.V18, GOOS: runtime.GOOS, GOARCH: runtime.GOARCH})
+	slog.InfoContext(ctx, "no installed PostgreSQL will do: using a downloaded one", "version", downloadVersion)
+	installation, err := provider.Acquire(ctx, embedded.BinaryRequest{Version: downloadVersion, GOOS: runtime.GOOS, GOARCH: runtime.GOARCH})
 	if err != nil {
 		return "", err
 	}

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
@@ -33,20 +35,20 @@ func (f *folder) claim() (err error) {
 func (f *folder) evictOrphans(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	for signalled := false; ; {
+	for {
 		locked, err := tryLock(f.handle)
 		if err != nil {
 			return err
 		}
-		pid, ours := f.ourPostmaster()
+		last := f.postmaster()
+		ours := f.recorded(last.pid)
 		if locked && ours {
-			return os.Remove(f.path(dataName, "postmaster.pid"))
+			return os.Remove(f.path(dataName, pidName))
 		} else if locked {
 			return nil
 		}
-		if ours && !signalled {
-			_ = syscall.Kill(pid, immediateShutdown) // it may have just ended
-			signalled = true
+		if ours && last.listens() {
+			_ = syscall.Kill(last.pid, immediateShutdown) // it may have just ended
 		}
 		select {
 		case <-ctx.Done():
@@ -64,23 +66,40 @@ func (f *folder) recordPostmaster(pid int) error {
 	return f.lock.Sync()
 }
 
-// ourPostmaster reports whether postmaster.pid names the server last recorded.
-func (f *folder) ourPostmaster() (pid int, ours bool) {
-	recorded, _ := os.ReadFile(f.path(lockName))
-	pid, _ = f.postmaster()
-	return pid, pid > 0 && strings.TrimSpace(string(recorded)) == strconv.Itoa(pid)
+// recorded reports whether pid is the server that the folder's last owner started.
+func (f *folder) recorded(pid int) bool {
+	content, _ := os.ReadFile(f.path(lockName))
+	return pid > 0 && strings.TrimSpace(string(content)) == strconv.Itoa(pid)
+}
+
+// A pidFile is what postmaster.pid says of a server, which may be long dead.
+type pidFile struct {
+	pid    int
+	socket string
+	ready  bool
 }
 
 // postmaster reads postmaster.pid. What the file does not yet say is zero.
-func (f *folder) postmaster() (pid int, status string) {
-	const statusLine = 7
-	content, _ := os.ReadFile(f.path(dataName, "postmaster.pid"))
+func (f *folder) postmaster() (found pidFile) {
+	const pidLine, portLine, socketsLine, statusLine = 0, 3, 4, 7
+	content, _ := os.ReadFile(f.path(dataName, pidName))
 	lines := strings.Split(string(content), "\n")
-	pid, _ = strconv.Atoi(lines[0])
+	found.pid, _ = strconv.Atoi(lines[pidLine])
 	if len(lines) > statusLine {
-		status = strings.TrimSpace(lines[statusLine])
+		sockets := lines[socketsLine]
+		if sockets == f.childPath(socketsName) {
+			sockets = f.path(socketsName)
+		}
+		found.socket = filepath.Join(sockets, socketPrefix+lines[portLine])
+		found.ready = strings.TrimSpace(lines[statusLine]) == "ready"
 	}
-	return pid, status
+	return found
+}
+
+// listens reports whether the server is alive, and so whether its id is still its own.
+func (p pidFile) listens() bool {
+	conn, err := net.Dial("unix", p.socket)
+	return err == nil && conn.Close() == nil
 }
 
 func tryLock(file *os.File) (bool, error) {

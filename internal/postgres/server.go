@@ -49,9 +49,6 @@ var defaults = map[string]string{
 	"max_wal_size":    "2GB",
 	"jit":             "off",
 	"log_checkpoints": "off",
-	// A failed statement and its details may hold users' data.
-	"log_min_error_statement": "panic",
-	"log_error_verbosity":     "terse",
 }
 
 // A Server is a running PostgreSQL. Its methods are safe for concurrent use.
@@ -160,7 +157,7 @@ func (s *Server) awaitReady(ctx context.Context) error {
 		return err
 	}
 	for {
-		if pid, status := s.folder.postmaster(); pid == s.postmaster.Pid && status == "ready" {
+		if found := s.folder.postmaster(); found.pid == s.postmaster.Pid && found.ready {
 			return nil
 		}
 		select {
