@@ -1,0 +1,60 @@
+# Start with `docker compose up`, then read the admin token with
+# `docker compose exec chapd cat /data/admin-token`.
+#
+# PostgreSQL publishes no port. To choose its password, set POSTGRES_PASSWORD
+# before the first start.
+name: chapd
+
+services:
+  postgres:
+    image: postgres:18
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: chapd
+      POSTGRES_PASSWORD: &password ${POSTGRES_PASSWORD:-chapd}
+    command: [postgres, -c, shared_buffers=256MB, -c, max_wal_size=2GB, -c, jit=off]
+    shm_size: 256mb
+    volumes:
+      - postgres:/var/lib/postgresql
+    healthcheck:
+      # Over TCP, because on a first start a temporary server answers on the socket.
+      test: [CMD, pg_isready, --host=127.0.0.1, --username=chapd]
+      interval: 2s
+      timeout: 5s
+      start_period: 5m
+
+  chapd:
+    build:
+      context: .
+      dockerfile: cmd/chapd/Dockerfile
+    restart: unless-stopped
+    depends_on:
+      postgres:
+        condition: service_healthy
+    environment:
+      CHAPD_AUTH: token
+      CHAPD_LISTEN: 0.0.0.0:8080
+      CHAPD_PUBLIC_URL: http://127.0.0.1:8080
+      CHAPD_DATABASE_URL: postgres://chapd@postgres/chapd?sslmode=disable
+      CHAPD_DATA_DIR: /data
+      # Outside the URL, where some characters would need escaping.
+      PGPASSWORD: *password
+    ports:
+      - 127.0.0.1:8080:8080
+    volumes:
+      - data:/data
+    read_only: true
+    tmpfs: [/tmp]
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    stop_grace_period: 30s
+    healthcheck:
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8080/readyz"]
+      interval: 10s
+      timeout: 5s
+      start_period: 30s
+
+volumes:
+  postgres:
+  # The signing key, the admin token and the last checkpoints signed.
+  data:
