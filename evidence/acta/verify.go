@@ -1,0 +1,133 @@
+package acta
+
+import (
+	"context"
+	"iter"
+	"runtime"
+
+	"github.com/chapd/chapd/log"
+	"github.com/chapd/chapd/log/jwk"
+)
+
+// Options say what a verifier trusts and expects. A zero field asks for no check,
+// but without Keys no receipt is valid.
+type Options struct {
+	// Keys are the pinned keys. A key inside a receipt is never used.
+	Keys jwk.Set
+	// PolicyDigest and Session are what every receipt must name.
+	PolicyDigest, Session string
+	// Previous is the hash that the first receipt must link to.
+	Previous *log.Hash
+	// Head is the hash of the last receipt. All receipts must then be one chain.
+	Head *log.Hash
+	// Call is a call, as in [Decision.Call], that some valid receipt must be for.
+	Call []byte
+	// References are [RelChain] references from a verified TRACE record. Each must
+	// cite a receipt that an unbroken chain leads to.
+	References []log.Reference
+}
+
+// Verify checks a sequence of receipts on every core, in constant memory, and
+// gives each result to visit, in order, on the caller's goroutine.
+//
+// An error from texts, visit or ctx ends the work. The summary then counts the
+// receipts visited, and is not Valid. Verify does not wait for a read that blocks.
+func Verify(ctx context.Context, texts iter.Seq2[Text, error], options Options, visit func(Result) error) (Summary, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	s := newSequence(options)
+	for e, err := range examineAll(ctx, texts, examiner{options, log.Digest(options.Call)}) {
+		if err == nil {
+			s.add(&e)
+			err = visit(e.Result)
+		}
+		if err != nil {
+			s.summary.doubt("unreadable", "%v", err)
+			return s.summary, err
+		}
+	}
+	return s.finish(), nil
+}
+
+const (
+	batchTexts = 64
+	batchBytes = 256 << 10
+)
+
+// A batch is one goroutine's share of the work.
+type batch struct {
+	texts   []Text
+	size    int
+	results []examined
+	// err is the failure to read what follows the texts.
+	err  error
+	done chan struct{}
+}
+
+// examineAll examines texts concurrently and yields them in order.
+func examineAll(ctx context.Context, texts iter.Seq2[Text, error], x examiner) iter.Seq2[examined, error] {
+	return func(yield func(examined, error) bool) {
+		queue := make(chan *batch, 2*runtime.GOMAXPROCS(0))
+		go dispatch(ctx, texts, x, queue)
+		for {
+			var b *batch
+			select {
+			case b = <-queue:
+			case <-ctx.Done():
+			}
+			if err := ctx.Err(); err != nil {
+				yield(examined{}, err)
+				return
+			}
+			if b == nil {
+				return
+			}
+			<-b.done
+			for _, e := range b.results {
+				if !yield(e, nil) {
+					return
+				}
+			}
+			if b.err != nil {
+				yield(examined{}, b.err)
+				return
+			}
+		}
+	}
+}
+
+// dispatch starts a batch only once the queue has room for it, which bounds
+// memory.
+func dispatch(ctx context.Context, texts iter.Seq2[Text, error], x examiner, queue chan<- *batch) {
+	defer close(queue)
+	start := func(b *batch) bool {
+		b.done = make(chan struct{})
+		select {
+		case queue <- b:
+		case <-ctx.Done():
+			return false
+		}
+		go func() {
+			defer close(b.done)
+			b.results = make([]examined, len(b.texts))
+			for i, text := range b.texts {
+				b.results[i] = x.examine(text)
+			}
+		}()
+		return true
+	}
+	next := new(batch)
+	for text, err := range texts {
+		if next.err = err; err != nil {
+			break
+		}
+		next.texts, next.size = append(next.texts, text), next.size+len(text.JSON)
+		if len(next.texts) == batchTexts || next.size >= batchBytes {
+			if !start(next) {
+				return
+			}
+			next = new(batch)
+		}
+	}
+	start(next)
+}
