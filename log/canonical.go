@@ -87,11 +87,11 @@ func explain(raw []byte, err error) error {
 	case !ok || errors.Is(err, io.ErrUnexpectedEOF):
 		return fmt.Errorf("%w: the text ends too soon", ErrSyntax)
 	case !jsontext.Value(raw).IsValid(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)):
-		return fmt.Errorf("%w: %v at byte %d", ErrSyntax, fault.Err, fault.ByteOffset)
+		return fmt.Errorf("%w: %w at byte %d", ErrSyntax, fault.Err, fault.ByteOffset)
 	case errors.Is(err, jsontext.ErrDuplicateName):
 		return fmt.Errorf("%.200s: the key appears twice; send it once", place(fault.JSONPointer))
 	}
-	return fmt.Errorf("%.200s: %v; send valid UTF-8 with no unpaired surrogate", place(fault.JSONPointer), fault.Err)
+	return fmt.Errorf("%.200s: %w; send valid UTF-8 with no unpaired surrogate", place(fault.JSONPointer), fault.Err)
 }
 
 // place names a value the way people do: params.artefact.amount.

@@ -1,0 +1,229 @@
+// Package rules is CHAP as pure functions. [Admit] turns bytes into a call, and
+// [Apply] turns a state, a call and a time into changes or a refusal. Nothing
+// here reads a clock or a database, so a log replays to the same state anywhere.
+package rules
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/oklog/ulid/v2"
+	"github.com/sourcegraph/jsonrpc2"
+
+	"github.com/chapd/chapd/internal/rawjson"
+	"github.com/chapd/chapd/log"
+)
+
+// An Outcome is what a call does.
+type Outcome struct {
+	// Refusal is the answer if it is set. Otherwise the answer is Result, with
+	// Reference added once the server has named itself as its resolver.
+	Refusal   *jsonrpc2.Error
+	Result    []byte
+	Reference *log.Reference
+
+	// Entry is nil if nothing is to be logged, and then nothing changes.
+	Entry *log.Entry
+	// TaskID is the task under which audit.read finds the entry.
+	TaskID  string
+	Records []Record
+	// Head is the head after the call.
+	Head Head
+}
+
+// A step is one call on its way through the rules.
+type step struct {
+	reader
+	call *Call
+	// ws is a copy, which the rule may change.
+	ws     Workspace
+	exists bool
+	// sender is nil unless the caller is a member.
+	sender *member
+	// pending is the entry that the call makes if it is accepted.
+	pending log.Entry
+	link    log.Hash
+	now     millis
+
+	changed   []record
+	taskID    string
+	reference *log.Reference
+	// unlogged is set when the answer is one that the log already holds.
+	unlogged bool
+}
+
+func begin(state State, head Head, call *Call, now time.Time) *step {
+	arrived := time.UnixMilli(now.UnixMilli()).UTC()
+	if arrived.Before(head.Arrived) {
+		arrived = head.Arrived
+	}
+	s := &step{
+		reader:  reader{state: state},
+		call:    call,
+		ws:      head.Workspace,
+		exists:  head.Size > 0 || head.Workspace.Imported,
+		pending: log.Entry{Seq: head.Size, Arrived: arrived, Record: call.Envelope, Prev: head.Link},
+		now:     millis(arrived.UnixMilli()),
+		taskID:  rawjson.String(rawjson.Get(call.params, "task_id")),
+	}
+	s.sender = s.member(call.From)
+	return s
+}
+
+// Apply runs a call that is not a read. It changes nothing itself. An error is
+// a fault of the state, never of the call.
+func Apply(state State, head Head, call *Call, now time.Time) (Outcome, error) {
+	s := begin(state, head, call, now)
+	s.link = s.pending.Link()
+	result, err := s.dispatch()
+	refusal, refused := errors.AsType[*jsonrpc2.Error](err)
+	switch {
+	case s.fault != nil || (err != nil && !refused):
+		return Outcome{}, cmp.Or(s.fault, err)
+	case refused:
+		return s.refuse(head, refusal)
+	case s.unlogged:
+		return Outcome{Result: result, Reference: s.reference, Head: head}, nil
+	}
+	s.pending.Result = result
+	s.rememberRetry()
+	s.rememberSigned(0)
+	return s.outcome(Outcome{Result: result, Reference: s.reference})
+}
+
+// dispatch makes the checks that all methods share, in CHAP's order, then runs the rule.
+func (s *step) dispatch() ([]byte, error) {
+	call := s.call
+	if !s.exists && !call.method.is(founding) {
+		return nil, UnknownWorkspace(call.Workspace)
+	}
+	if s.ws.Imported && call.Method != "workspace.create" {
+		return nil, forbidden("workspace %q is an imported archive, which is read-only", call.Workspace)
+	}
+	copied := s.signedCopy()
+	if copied != nil && (copied.Code != 0 || call.retryID == "") {
+		return nil, s.refuseCopy(copied)
+	}
+	if err := s.authorise(); err != nil {
+		return nil, err
+	}
+	if first, err := s.retried(); first != nil || err != nil {
+		return first, err
+	}
+	if copied != nil {
+		return nil, s.refuseCopy(copied)
+	}
+	if s.ws.Paused && !call.method.is(whilePaused) {
+		return nil, Refuse(CodePaused, `the workspace is paused: send control.resume with scope "workspace"`)
+	}
+	result, err := s.run()
+	if err != nil {
+		return nil, err
+	}
+	return encode(result)
+}
+
+// authorise checks the signature, the profile gate and membership.
+func (s *step) authorise() error {
+	method := s.call.method
+	if method.is(founding | internal) {
+		return nil
+	}
+	if err := s.checkSignature(); err != nil {
+		return err
+	}
+	if method.profile != "core" && !method.is(ungated) && !s.ws.advertises(method.profile) {
+		return withData(unknownMethod(s.call.Method), struct {
+			Profile    string   `json:"profile"`
+			Advertised []string `json:"advertised"`
+		}{method.profile + "/1.0", s.ws.Profiles})
+	}
+	if s.sender == nil && !method.is(outsiders|read) {
+		return forbidden("from (%q) is not a member of this workspace: send participant.join first", s.call.From)
+	}
+	return nil
+}
+
+func (s *step) run() (any, error) {
+	if s.call.badParams != nil {
+		return nil, s.call.badParams
+	}
+	return s.call.run(s)
+}
+
+// refuse drops whatever the rule changed, and logs the refusal where CHAP does.
+func (s *step) refuse(head Head, refusal *jsonrpc2.Error) (Outcome, error) {
+	s.ws, s.changed = head.Workspace, nil
+	if !s.logsRefusal(refusal.Code) {
+		return Outcome{Refusal: refusal, Head: head}, nil
+	}
+	s.pending.Record = log.RefusalRecord(s.call.Envelope, refusal.Code)
+	s.link = s.pending.Link()
+	s.rememberSigned(refusal.Code)
+	return s.outcome(Outcome{Refusal: refusal})
+}
+
+var neverLogged = []int64{
+	jsonrpc2.CodeInvalidParams, CodeBadSignature, CodeUnknownKey, CodeKeyRevoked, CodeWrongRotationKey, CodeSignedCopy,
+}
+
+func (s *step) logsRefusal(code int64) bool {
+	method := s.call.method
+	return s.ws.logsRefusals() && s.sender != nil && !s.unlogged && !method.is(founding|internal) &&
+		!slices.Contains(neverLogged, code) && (code != jsonrpc2.CodeMethodNotFound || method.is(privileged))
+}
+
+// outcome completes the outcome of a call that is logged.
+func (s *step) outcome(o Outcome) (Outcome, error) {
+	o.Entry, o.TaskID = &s.pending, s.taskID
+	o.Head = Head{Size: s.pending.Seq + 1, Link: s.link, Arrived: s.pending.Arrived, Workspace: s.ws}
+	for _, item := range s.changed {
+		record := item.file()
+		data, err := json.Marshal(item)
+		if err != nil {
+			return Outcome{}, err
+		}
+		record.Data = data
+		o.Records = append(o.Records, record)
+	}
+	return o, nil
+}
+
+// save marks a record as changed. It is stored as it stands when the rule returns.
+func (s *step) save(item record) {
+	if !slices.Contains(s.changed, item) {
+		s.changed = append(s.changed, item)
+	}
+}
+
+// newID returns the call's one generated id, which a replay generates again.
+func (s *step) newID(prefix string) string {
+	var id ulid.ULID
+	s.check(id.SetTime(uint64(s.now)))
+	copy(id[6:], s.link[:])
+	return prefix + id.String()
+}
+
+// suppliedID returns the id that the caller chose for a new record, or a generated one.
+func (s *step) suppliedID(field string, id name, kind, prefix string) (string, error) {
+	if id == "" {
+		return s.newID(prefix), nil
+	}
+	if load[struct{}](&s.reader, kind, string(id)) != nil {
+		return "", invalid("%s %q is in use: choose another, or leave it out", field, id)
+	}
+	return string(id), checkID(field, id)
+}
+
+// encode returns the canonical form of a value. That is cheapest when its
+// fields are declared in the order of their JSON names.
+func encode(value any) ([]byte, error) {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return nil, err
+	}
+	return log.JCS(data)
+}

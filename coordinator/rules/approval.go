@@ -1,0 +1,80 @@
+package rules
+
+// The outcomes of a claimed approval.
+const (
+	OutcomeSucceeded = "succeeded"
+	OutcomeFailed    = "failed"
+	// OutcomeUnknown is that of a claim with no report. It is never granted again.
+	OutcomeUnknown = "unknown"
+)
+
+// A claim spends an approval.
+type claim struct {
+	Claimant string `json:"claimant"`
+	At       millis `json:"at"`
+	Outcome  string `json:"outcome"`
+}
+
+type claimParams struct {
+	taskParams
+	ActionDigest name `json:"action_digest"`
+}
+
+func claimApproval(s *step, p *claimParams) (any, error) {
+	t, err := s.task(p.TaskID)
+	if err != nil {
+		return nil, err
+	}
+	r := t.Review
+	switch {
+	case r != nil && r.Assignee != s.call.From:
+		return nil, forbidden("only %s, the assignee when this review opened, may claim its approval", r.Assignee)
+	case r == nil || t.State != StateCompleted || !r.metByPeople():
+		return nil, Refuse(CodeNotReviewable, "the task is %s, and has no approval by people that meets its review's rule", t.State)
+	}
+	if err := matchDigest("action_digest is not the digest of the approved output: run exactly what was approved", p.ActionDigest, r.outputDigest()); err != nil {
+		return nil, err
+	}
+	if t.Claim != nil {
+		return nil, Refuse(CodeClaimed, "this approval was claimed at %s (outcome: %s): to act again, submit a new task", t.Claim.At, t.Claim.Outcome)
+	}
+	t.Claim = &claim{s.call.From, s.now, OutcomeUnknown}
+	s.move(t, t.State)
+	s.reference = new(s.entry(r.DecidedSeq).Reference(""))
+	return struct {
+		Claimed bool `json:"claimed"`
+	}{true}, nil
+}
+
+// metByPeople reports whether the round would have been completed, by the same
+// last decision, had only people been counted.
+func (r *review) metByPeople() bool {
+	return r.DecidedSeq != 0 && IsHuman(r.Decisions[len(r.Decisions)-1].Reviewer) && r.Rule.Met(r.Reviewers, r.approvers(true))
+}
+
+type reportParams struct {
+	taskParams
+	Outcome name `json:"outcome"`
+}
+
+func reportOutcome(s *step, p *reportParams) (any, error) {
+	t, err := s.task(p.TaskID)
+	switch {
+	case err != nil:
+		return nil, err
+	case p.Outcome != OutcomeSucceeded && p.Outcome != OutcomeFailed:
+		return nil, invalid("outcome is %q; it must be succeeded or failed", p.Outcome)
+	case t.Claim == nil:
+		return nil, Refuse(CodeNotReviewable, "the task's approval has not been claimed: send approval.claim before acting")
+	case t.Claim.Claimant != s.call.From:
+		return nil, forbidden("only %s, who claimed the approval, may report its outcome", t.Claim.Claimant)
+	case t.Claim.Outcome != OutcomeUnknown:
+		return nil, Refuse(CodeClaimed, "the outcome has been reported already: %s", t.Claim.Outcome)
+	}
+	t.Claim.Outcome = string(p.Outcome)
+	s.move(t, t.State)
+	return struct {
+		Outcome  name `json:"outcome"`
+		Reported bool `json:"reported"`
+	}{p.Outcome, true}, nil
+}

@@ -1,0 +1,139 @@
+package rules
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/chapd/chapd/log"
+)
+
+// core/1.0 has three subjects, with a file each: workspaces, members and tasks.
+var core = profile{"core", map[string]method{
+	"workspace.create":       define(createWorkspace, founding|whilePaused),
+	"workspace.describe":     define(describeWorkspace, read),
+	"workspace.set_profiles": define(setProfiles, privileged, "profiles"),
+	"workspace.invite":       define(invite, privileged, "uri", "type"),
+	"participant.join":       define(join, founding|whilePaused, "from", "type"),
+	"participant.leave":      define(leave, whilePaused),
+	"participant.rotate_key": define(rotateKey, privileged|outsiders, "old_kid", "new_jwk"),
+	"participant.revoke_key": define(revokeKey, privileged|outsiders|whilePaused, "target_uri", "kid"),
+	"task.create":            define(createTask, 0, "kind", "input"),
+	"task.update":            define(updateTask, 0, "task_id", "state"),
+	"task.complete":          define(completeTask, 0, "task_id"),
+	"audit.read":             define(readAudit, read),
+	"audit.resolve":          define(resolveAudit, read, "id"),
+}}
+
+func newWorkspace(created string, defaults log.Defaults) Workspace {
+	return Workspace{
+		Created:         created,
+		Profiles:        []string{"core/1.0", "review/1.0", "audit-scitt/1.0"},
+		Mode:            modeTrial,
+		ModeCeiling:     modeProduction,
+		StepUpWindow:    300,
+		SignaturePolicy: "all",
+		JoinPolicy:      "open",
+		ReviewRule:      anyOneApproves,
+		Defaults:        defaults,
+	}
+}
+
+// Archive returns the Workspace of an imported log.
+func Archive(header log.Header, first log.Entry) Workspace {
+	w := newWorkspace(log.FormatTime(first.Arrived), *cmp.Or(header.Defaults, &log.Defaults{}))
+	w.Imported, w.Foreign = true, header.Defaults == nil
+	return w
+}
+
+func (w *Workspace) advertises(profile string) bool {
+	return slices.ContainsFunc(w.Profiles, func(id string) bool {
+		name, _, _ := strings.Cut(id, "/")
+		return name == profile
+	})
+}
+
+func (w *Workspace) logsRefusals() bool { return *cmp.Or(w.LogRefusals, &w.Defaults.LogRefusals) }
+
+func (w *Workspace) state() string {
+	if w.Paused {
+		return "paused"
+	}
+	return "active"
+}
+
+var profileID = regexp.MustCompile(`^([a-z-]+)/1\.(0|[1-9][0-9]*)$`)
+
+func checkProfiles(ids []string) error {
+	for _, id := range ids {
+		if match := profileID.FindStringSubmatch(id); match == nil || !slices.Contains(profileNames, match[1]) {
+			return invalid("profiles: %q is not a profile that chapd implements; it has %s/1.0", id, strings.Join(profileNames, "/1.0, "))
+		}
+	}
+	return nil
+}
+
+type createWorkspaceParams struct {
+	Profiles         names  `json:"profiles"`
+	Mode             name   `json:"mode"`
+	ModeCeiling      name   `json:"mode_ceiling"`
+	RoutingPolicyURI name   `json:"routing_policy_uri"`
+	StepUpWindow     *int64 `json:"step_up_window_sec"`
+	MinACR           name   `json:"min_acr"`
+	SignaturePolicy  name   `json:"signature_policy"`
+	JoinPolicy       name   `json:"join_policy"`
+	ReviewRule       name   `json:"review_rule"`
+	RequireDigest    bool   `json:"require_digest"`
+	LogRefusals      *bool  `json:"log_refusals"`
+}
+
+func createWorkspace(s *step, p *createWorkspaceParams) (any, error) {
+	if s.exists {
+		return nil, invalid("workspace %q exists already: join it, or choose another id", s.call.Workspace)
+	}
+	w := newWorkspace(s.now.String(), s.ws.Defaults)
+	var errs [4]error
+	w.Mode, errs[0] = choose("mode", p.Mode, w.Mode, modeOrder...)
+	w.ModeCeiling, errs[1] = choose("mode_ceiling", p.ModeCeiling, w.ModeCeiling, modeOrder...)
+	w.SignaturePolicy, errs[2] = choose("signature_policy", p.SignaturePolicy, w.SignaturePolicy, "all", "humans")
+	w.JoinPolicy, errs[3] = choose("join_policy", p.JoinPolicy, w.JoinPolicy, "open", "invite")
+	w.ReviewRule = cmp.Or(Rule(p.ReviewRule), w.ReviewRule)
+	if err := cmp.Or(cmp.Or(errs[:]...), w.ReviewRule.check("review_rule"), checkProfiles(p.Profiles)); err != nil {
+		return nil, err
+	}
+	if len(p.Profiles) > 0 {
+		w.Profiles = p.Profiles
+	}
+	w.StepUpWindow = *cmp.Or(p.StepUpWindow, &w.StepUpWindow)
+	w.RoutingPolicyURI, w.RequireDigest, w.LogRefusals = string(p.RoutingPolicyURI), p.RequireDigest, p.LogRefusals
+	s.ws = w
+	return struct {
+		Created   string `json:"created"`
+		Workspace string `json:"workspace"`
+	}{w.Created, s.call.Workspace}, nil
+}
+
+type setProfilesParams struct {
+	Profiles names `json:"profiles"`
+}
+
+func setProfiles(s *step, p *setProfilesParams) (any, error) {
+	if p.Profiles == nil {
+		return nil, invalid("params.profiles must be a list of strings")
+	}
+	if err := cmp.Or(checkProfiles(p.Profiles), s.needAdmin("change the profiles")); err != nil {
+		return nil, err
+	}
+	wasSigned := s.ws.advertises(securitySigned.name)
+	s.ws.Profiles = p.Profiles
+	if wasSigned && !s.ws.advertises(securitySigned.name) {
+		return nil, forbidden("security-signed/1.0 cannot be dropped: keep it in profiles")
+	}
+	if !s.ws.advertises("core") {
+		s.ws.Profiles = union(s.ws.Profiles, "core/1.0")
+	}
+	return struct {
+		Profiles []string `json:"profiles"`
+	}{s.ws.Profiles}, nil
+}

@@ -1,0 +1,207 @@
+package rules
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/ed25519"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/chapd/chapd/internal/rawjson"
+	"github.com/chapd/chapd/log/jwk"
+)
+
+const (
+	maxKeys     = 256     // that one member has ever held
+	maxKeyBytes = 4 << 10 // in one JWK
+)
+
+// A key is a member's public key, with its history.
+type key struct {
+	ID            string         `json:"kid"`
+	JWK           jsontext.Value `json:"jwk"`
+	ValidFrom     millis         `json:"valid_from,omitzero"`
+	ValidUntil    millis         `json:"valid_until,omitzero"`
+	RevokedAt     millis         `json:"revoked_at,omitzero"`
+	RevokedReason string         `json:"revoked_reason,omitzero"`
+}
+
+// newKey returns nil for a JWK that has no kid.
+func newKey(raw jsontext.Value) (*key, error) {
+	id := rawjson.String(rawjson.Get(raw, "kid"))
+	switch {
+	case slices.ContainsFunc([]string{"d", "k", "priv"}, func(secret string) bool { return rawjson.Get(raw, secret) != nil }):
+		return nil, invalid("a key holds its private part, which would be logged for good: send only the public key")
+	case len(raw) > maxKeyBytes || len(id) > maxName:
+		return nil, invalid("a key is too large: the limits are %d bytes for a JWK and %d for its kid", maxKeyBytes, maxName)
+	case strings.Contains(id, ":"):
+		return nil, invalid("kid %q holds a colon, which a sig cannot carry: choose another kid", id)
+	case id == "":
+		return nil, nil
+	}
+	return &key{ID: id, JWK: raw}, nil
+}
+
+func (k *key) inForce() bool { return k.ValidUntil == 0 && k.RevokedAt == 0 }
+
+// public returns nil for a key that is not Ed25519.
+func (k *key) public() ed25519.PublicKey {
+	parsed, _ := jwk.Parse(k.JWK)
+	public, _ := parsed.Public.(ed25519.PublicKey)
+	return public
+}
+
+func (k *key) same(other *key) bool {
+	if k.ID != other.ID {
+		return false
+	}
+	a, errA := jwk.Parse(k.JWK)
+	b, errB := jwk.Parse(other.JWK)
+	return bytes.Equal(k.JWK, other.JWK) || (errA == nil && errB == nil && a.Thumbprint() == b.Thumbprint())
+}
+
+func notAmong(keys, known []*key) []*key {
+	return slices.DeleteFunc(slices.Clone(keys), func(k *key) bool { return slices.ContainsFunc(known, k.same) })
+}
+
+func keyIDs(keys []*key) (ids []string) {
+	for _, k := range keys {
+		ids = append(ids, k.ID)
+	}
+	return ids
+}
+
+func refuseKeys(keys []*key, format string, args ...any) error {
+	return withData(forbidden(format, args...), struct {
+		IDs []string `json:"kids"`
+	}{keyIDs(keys)})
+}
+
+// A KeySet is a JWK Set.
+type KeySet struct {
+	Keys []jsontext.Value `json:"keys"`
+}
+
+func (set *KeySet) keys() (keys []*key, _ error) {
+	if set == nil {
+		return nil, nil
+	}
+	if len(set.Keys) > maxKeys {
+		return nil, invalid("jwks has %d keys; the limit is %d", len(set.Keys), maxKeys)
+	}
+	for _, raw := range set.Keys {
+		k, err := newKey(raw)
+		switch {
+		case err != nil:
+			return nil, err
+		case k != nil && slices.Contains(keyIDs(keys), k.ID):
+			return nil, invalid("jwks has two keys with the kid %q: give each its own", k.ID)
+		case k != nil:
+			keys = append(keys, k)
+		}
+	}
+	return keys, nil
+}
+
+func (m *member) key(id string) *key {
+	if m != nil {
+		for _, k := range m.Keys {
+			if k.ID == id {
+				return k
+			}
+		}
+	}
+	return nil
+}
+
+// register puts keys in force for a member, and saves it.
+func (s *step) register(m *member, keys ...*key) error {
+	for _, k := range keys {
+		if m.key(k.ID) != nil {
+			return invalid("%s has held a key with the kid %q: give the new key a new kid", m.URI, k.ID)
+		}
+		m.Keys = append(m.Keys, &key{ID: k.ID, JWK: k.JWK, ValidFrom: s.now})
+	}
+	if len(m.Keys) > maxKeys {
+		return invalid("%s has held %d keys, which is the limit: leave and join again", m.URI, maxKeys)
+	}
+	s.save(m)
+	return nil
+}
+
+// usableKey returns a member's key, if it is in force.
+func usableKey(m *member, uri, id string) (*key, error) {
+	switch k := m.key(id); {
+	case k == nil:
+		return nil, unknownKey(uri, id)
+	case k.RevokedAt != 0:
+		return nil, Refuse(CodeKeyRevoked, "key %q was revoked at %s: ask an admin to invite a new one", id, k.RevokedAt)
+	case k.ValidUntil != 0:
+		return nil, Refuse(CodeUnknownKey, "key %q was rotated out at %s: use the key that replaced it", id, k.ValidUntil)
+	default:
+		return k, nil
+	}
+}
+
+func unknownKey(uri, id string) error {
+	return Refuse(CodeUnknownKey, "%q is not a member that holds a key with the kid %.300q: workspace.describe lists the keys", uri, id)
+}
+
+type rotateKeyParams struct {
+	OldID name           `json:"old_kid"`
+	New   jsontext.Value `json:"new_jwk"`
+}
+
+func rotateKey(s *step, p *rotateKeyParams) (any, error) {
+	if s.needsSignature() && s.call.signature.KeyID != string(p.OldID) {
+		return nil, Refuse(CodeWrongRotationKey, "a rotation must be signed with the key that old_kid names")
+	}
+	old, err := usableKey(s.sender, s.call.From, string(p.OldID))
+	fresh, badKey := newKey(p.New)
+	switch {
+	case err != nil || badKey != nil:
+		return nil, cmp.Or(err, badKey)
+	case fresh == nil:
+		return nil, invalid("new_jwk must be a public JWK with a kid")
+	case s.ws.mustSign(s.sender.Type) && fresh.public() == nil:
+		return nil, invalid("new_jwk must be an Ed25519 key, or it could sign nothing here")
+	}
+	old.ValidUntil = s.now
+	return struct {
+		NewID     string `json:"new_kid"`
+		OldID     string `json:"old_kid"`
+		Rotated   bool   `json:"rotated"`
+		ValidFrom string `json:"valid_from"`
+	}{fresh.ID, old.ID, true, s.now.String()}, s.register(s.sender, fresh)
+}
+
+type revokeKeyParams struct {
+	Target name `json:"target_uri"`
+	ID     name `json:"kid"`
+	Reason name `json:"reason"`
+}
+
+func revokeKey(s *step, p *revokeKeyParams) (any, error) {
+	if string(p.Target) != s.call.From {
+		if err := s.needAdmin("revoke another member's key"); err != nil {
+			return nil, err
+		}
+	}
+	target := s.member(string(p.Target))
+	k := target.key(string(p.ID))
+	if k == nil {
+		return nil, unknownKey(string(p.Target), string(p.ID))
+	}
+	if k.RevokedAt == 0 {
+		k.RevokedAt, k.RevokedReason = s.now, cmp.Or(string(p.Reason), "unspecified")
+		s.save(target)
+	}
+	return struct {
+		ID        string `json:"kid"`
+		Reason    string `json:"reason"`
+		Revoked   bool   `json:"revoked"`
+		RevokedAt string `json:"revoked_at"`
+	}{k.ID, k.RevokedReason, true, k.RevokedAt.String()}, nil
+}

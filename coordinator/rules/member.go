@@ -1,0 +1,234 @@
+package rules
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"unicode"
+)
+
+const (
+	kindMember     = "member"
+	kindInvitation = "invitation"
+
+	typeHuman   = "human"
+	typeAgent   = "agent"
+	typeService = "service"
+	roleAdmin   = "admin"
+
+	maxMembers = 10_000
+)
+
+var memberTypes = []string{typeHuman, typeAgent, typeService}
+
+type member struct {
+	URI          string   `json:"uri"`
+	Type         string   `json:"type"`
+	Role         string   `json:"role"`
+	Seq          int64    `json:"seq"`
+	Joined       millis   `json:"joined"`
+	DisplayName  string   `json:"display_name,omitzero"`
+	Scopes       []string `json:"scopes,omitempty"`
+	Capabilities object   `json:"capabilities,omitzero"`
+	Keys         []*key   `json:"keys,omitempty"`
+	Paused       bool     `json:"paused,omitzero"`
+	Left         bool     `json:"left,omitzero"`
+}
+
+// A member is listed under its type, so that the people can be found alone.
+func (m *member) file() Record {
+	return Record{Key: Key{kindMember, m.URI}, State: m.Type, Created: m.Seq}
+}
+
+func (r *reader) member(uri string) *member {
+	if m := load[member](r, kindMember, uri); m != nil && !m.Left {
+		return m
+	}
+	return nil
+}
+
+// IsHuman reports whether a URI names a person. A member's URI always starts
+// with its type.
+func IsHuman(uri string) bool { return strings.HasPrefix(uri, typeHuman+":") }
+
+// isScope reports whether a URI stands for any member.
+func isScope(uri string) bool {
+	return strings.HasPrefix(uri, "group:") || strings.HasPrefix(uri, "workspace:")
+}
+
+// Addresses reports whether a list of recipients names a member, or holds a scope.
+func Addresses(to []string, uri string) bool {
+	return slices.Contains(to, uri) || slices.ContainsFunc(to, isScope)
+}
+
+func (s *step) needAdmin(to string) error {
+	if s.sender == nil || s.sender.Role != roleAdmin {
+		return forbidden("only a member with the role admin may %s", to)
+	}
+	return nil
+}
+
+// CheckParticipant refuses a URI that no member can have.
+func CheckParticipant(uri string) error {
+	kind, rest, _ := strings.Cut(uri, ":")
+	if !slices.Contains(memberTypes, kind) || rest == "" || len(uri) > maxName || strings.ContainsFunc(rest, unicode.IsControl) {
+		return invalid("%.300q is not a participant: write human:, agent: or service: and a name, in at most %d bytes and with no control characters", uri, maxName)
+	}
+	return nil
+}
+
+func checkIdentity(field, uri string, kind, role name) error {
+	switch {
+	case !slices.Contains(memberTypes, string(kind)):
+		return invalid("type is %q; a member is a human, an agent or a service", kind)
+	case !strings.HasPrefix(uri, string(kind)+":"):
+		return invalid(`%s must start with "%s:" for type %s`, field, kind, kind)
+	case kind == typeAgent && role == roleAdmin:
+		return invalid("an agent cannot have the role admin")
+	}
+	return CheckParticipant(uri)
+}
+
+type invitation struct {
+	URI  string `json:"uri"`
+	Seq  int64  `json:"seq"`
+	Role string `json:"role,omitzero"`
+	Keys []*key `json:"keys,omitempty"`
+	Used bool   `json:"used,omitzero"`
+}
+
+func (i *invitation) file() Record { return Record{Key: Key{kindInvitation, i.URI}, Created: i.Seq} }
+
+type joinParams struct {
+	Type         name    `json:"type"`
+	Role         name    `json:"role"`
+	DisplayName  name    `json:"display_name"`
+	Scopes       names   `json:"scopes"`
+	Capabilities object  `json:"capabilities"`
+	JWKS         *KeySet `json:"jwks"`
+}
+
+func join(s *step, p *joinParams) (any, error) {
+	offered, err := p.JWKS.keys()
+	if err = cmp.Or(checkIdentity("from", s.call.From, p.Type, p.Role), err); err != nil {
+		return nil, err
+	}
+	if !s.exists {
+		s.ws = newWorkspace(s.now.String(), s.ws.Defaults)
+	}
+	if s.sender == nil {
+		err = s.enrol(p, offered)
+	} else if unknown := notAmong(offered, s.sender.Keys); len(offered) > 0 && len(unknown) == len(offered) {
+		// A join is unsigned, so joining again changes nothing about a member.
+		err = refuseKeys(unknown, "%s is a member and holds none of these keys: use participant.rotate_key, or ask an admin for workspace.invite", s.call.From)
+	}
+	return struct {
+		As     string `json:"as"`
+		Joined bool   `json:"joined"`
+	}{s.call.From, true}, err
+}
+
+func (s *step) enrol(p *joinParams, keys []*key) error {
+	invited := load[invitation](&s.reader, kindInvitation, s.call.From)
+	if invited != nil && invited.Used {
+		invited = nil
+	}
+	role, err := s.roleOfNewcomer(p, invited)
+	if err != nil {
+		return err
+	}
+	if invited != nil {
+		if len(invited.Keys) > 0 {
+			if unpinned := notAmong(keys, invited.Keys); len(unpinned) > 0 {
+				return refuseKeys(unpinned, "the invitation pins other keys: join with one of those")
+			}
+			keys = invited.Keys
+		}
+		s.save(&invitation{URI: invited.URI, Seq: invited.Seq, Used: true})
+	}
+	if s.ws.mustSign(string(p.Type)) && !slices.ContainsFunc(keys, func(k *key) bool { return k.public() != nil }) {
+		return invalid("this workspace requires signatures: join with an Ed25519 key, with a kid, in jwks")
+	}
+	if s.ws.Members >= maxMembers {
+		return invalid("the workspace has %d members, which is the limit", maxMembers)
+	}
+	m := &member{
+		URI: s.call.From, Type: string(p.Type), Role: role, Seq: s.pending.Seq, Joined: s.now,
+		DisplayName: string(p.DisplayName), Scopes: p.Scopes, Capabilities: p.Capabilities,
+	}
+	s.ws.EverJoined = true
+	s.ws.Members++
+	return s.register(m, keys...)
+}
+
+func (s *step) roleOfNewcomer(p *joinParams, invited *invitation) (string, error) {
+	first, byInvitation := !s.ws.EverJoined, s.ws.JoinPolicy == "invite"
+	switch {
+	case byInvitation && invited == nil && (!first || p.Type == typeAgent):
+		return "", forbidden("this workspace is by invitation: ask an admin to send workspace.invite for %s", s.call.From)
+	case invited != nil && invited.Role != "":
+		if p.Role == roleAdmin && invited.Role != roleAdmin {
+			return "", forbidden("the invitation gives the role %q, not admin", invited.Role)
+		}
+		return invited.Role, nil
+	case byInvitation && first:
+		if p.Role != "" && p.Role != roleAdmin {
+			return "", invalid("the first member of a workspace by invitation is its admin: leave role out")
+		}
+		return roleAdmin, nil
+	case p.Role == roleAdmin && !first:
+		return "", forbidden("only the first member may take the role admin: ask an admin for an invitation with that role")
+	}
+	return cmp.Or(string(p.Role), "participant"), nil
+}
+
+type inviteParams struct {
+	URI     name    `json:"uri"`
+	Type    name    `json:"type"`
+	Role    name    `json:"role"`
+	JWKS    *KeySet `json:"jwks"`
+	OIDCSub name    `json:"oidc_sub"`
+}
+
+type inviteResult struct {
+	Invited    bool     `json:"invited"`
+	Registered []string `json:"registered,omitzero"`
+	URI        name     `json:"uri"`
+}
+
+func invite(s *step, p *inviteParams) (any, error) {
+	keys, err := p.JWKS.keys()
+	if err = cmp.Or(s.needAdmin("invite"), checkIdentity("uri", string(p.URI), p.Type, p.Role), err); err != nil {
+		return nil, err
+	}
+	switch {
+	case p.OIDCSub != "":
+		return nil, invalid("oidc_sub needs a token verifier, which chapd does not have: pin keys in jwks")
+	case p.JWKS != nil && len(keys) == 0:
+		return nil, invalid("jwks holds no usable key: each needs a kid")
+	}
+	m := s.member(string(p.URI))
+	switch {
+	case m == nil:
+		s.save(&invitation{URI: string(p.URI), Seq: s.pending.Seq, Role: string(p.Role), Keys: keys})
+		return inviteResult{Invited: true, URI: p.URI}, nil
+	case slices.ContainsFunc(m.Keys, (*key).inForce):
+		return nil, invalid("%s is a member with a key in force: revoke it before you give a new one", p.URI)
+	case len(keys) == 0:
+		return nil, invalid("%s is a member already: to recover its access, give its new keys in jwks", p.URI)
+	case p.Role != "" && string(p.Role) != m.Role:
+		return nil, invalid("%s has the role %q, which an invitation cannot change", p.URI, m.Role)
+	}
+	return inviteResult{Invited: true, Registered: keyIDs(keys), URI: p.URI}, s.register(m, keys...)
+}
+
+func leave(s *step, _ *struct{}) (any, error) {
+	if s.sender.Paused {
+		return nil, forbidden("a paused participant cannot leave: another member must send control.resume")
+	}
+	s.save(&member{URI: s.sender.URI, Seq: s.sender.Seq, Left: true})
+	s.ws.Members--
+	return struct {
+		Left bool `json:"left"`
+	}{true}, nil
+}

@@ -1,0 +1,26 @@
+package rules
+
+import "slices"
+
+// modes/1.0 has no methods: it makes a trial task require review.
+var modes = profile{name: "modes"}
+
+const (
+	modeTrial      = "trial"
+	modeProduction = "production"
+)
+
+var modeOrder = []string{"shadow", modeTrial, modeProduction}
+
+// checkCeiling binds whether or not the profile is advertised.
+func (w *Workspace) checkCeiling(mode string) error {
+	if rank := slices.Index(modeOrder, mode); rank < 0 || rank > slices.Index(modeOrder, w.ModeCeiling) {
+		return Refuse(CodeAboveCeiling, "mode %q is above the workspace's ceiling: use %s or lower", mode, w.ModeCeiling)
+	}
+	return nil
+}
+
+// requiresReview is judged at each call, since profiles can change.
+func (w *Workspace) requiresReview(t *task) bool {
+	return t.ReviewRequired || (t.Mode == modeTrial && w.advertises(modes.name))
+}

@@ -1,0 +1,57 @@
+package rules
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A Rule says whose approvals complete a review: any_one_approves, all_approve
+// or quorum:<n>.
+type Rule string
+
+const (
+	anyOneApproves Rule = "any_one_approves"
+	allApprove     Rule = "all_approve"
+)
+
+// quorum returns the n of quorum:<n>, and 0 for any other rule.
+func (r Rule) quorum() int {
+	digits, ok := strings.CutPrefix(string(r), "quorum:")
+	n, err := strconv.ParseUint(digits, 10, 31)
+	if !ok || err != nil {
+		return 0
+	}
+	return int(n)
+}
+
+// Valid reports whether r is one of the three rules.
+func (r Rule) Valid() bool { return r == anyOneApproves || r == allApprove || r.quorum() > 0 }
+
+func (r Rule) check(field string) error {
+	if !r.Valid() {
+		return invalid("%s is %q; it must be any_one_approves, all_approve or quorum:<n> with n at least 1", field, r)
+	}
+	return nil
+}
+
+// Met reports whether approvers, who are distinct, satisfy the rule in a round
+// that is addressed to reviewers. A rule that is not valid is never met.
+func (r Rule) Met(reviewers, approvers []string) bool {
+	awaited := func(uri string) bool { return !isScope(uri) && !slices.Contains(approvers, uri) }
+	return r.Valid() && len(approvers) >= r.needs(reviewers) && (r != allApprove || !slices.ContainsFunc(reviewers, awaited))
+}
+
+// needs returns the fewest approvers that can meet the rule.
+func (r Rule) needs(reviewers []string) int {
+	if r == allApprove {
+		return max(1, len(slices.DeleteFunc(slices.Clone(reviewers), isScope)))
+	}
+	return max(1, r.quorum())
+}
+
+// weakerThan reports whether some approvers would meet r and not floor. Reviewers
+// can be added to a round, so nothing but all_approve is as strong as all_approve.
+func (r Rule) weakerThan(floor Rule, reviewers []string) bool {
+	return (floor == allApprove && r != allApprove) || r.needs(reviewers) < floor.needs(reviewers)
+}

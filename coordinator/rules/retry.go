@@ -1,0 +1,59 @@
+package rules
+
+import (
+	"github.com/chapd/chapd/internal/rawjson"
+	"github.com/chapd/chapd/log"
+)
+
+const kindRetry = "retry"
+
+// A retry remembers the call that first used an idempotency key.
+type retry struct {
+	id          string
+	Fingerprint log.Hash       `json:"fingerprint"`
+	Seq         int64          `json:"seq"`
+	Reference   *log.Reference `json:"reference,omitzero"`
+}
+
+func (r *retry) file() Record { return Record{Key: Key{kindRetry, r.id}, Created: r.Seq} }
+
+func (c *Call) prepareRetry(value []byte) error {
+	var key name
+	if err := key.UnmarshalJSON(orNull(value)); err != nil {
+		return invalid("params.idempotency_key %v", err)
+	}
+	if key != "" {
+		c.retryID = string(rawjson.Quote(c.From)) + string(key)
+	}
+	return checkID("idempotency_key", key)
+}
+
+// fingerprint is the same for a call and its retries: id, ts and sig may differ.
+func (c *Call) fingerprint() log.Hash {
+	return log.Digest(append(rawjson.Without(c.Envelope, "id", "params", "sig"), rawjson.Without(c.params, "ts")...))
+}
+
+// retried returns the first answer to a call that was accepted before.
+func (s *step) retried() ([]byte, error) {
+	first := load[retry](&s.reader, kindRetry, s.call.retryID)
+	if first == nil {
+		return nil, nil
+	}
+	if first.Fingerprint != s.call.fingerprint() {
+		return nil, invalid("this idempotency_key was used for another call, at seq %d: use a new key for each new call", first.Seq)
+	}
+	s.unlogged, s.reference = true, first.Reference
+	result := s.entry(first.Seq).Result
+	if s.call.Method == "task.create" {
+		if t := load[task](&s.reader, KindTask, rawjson.String(rawjson.Get(result, "task_id"))); t != nil {
+			result = rawjson.With(result, "state", rawjson.Quote(t.State))
+		}
+	}
+	return rawjson.With(result, "replayed", []byte("true")), nil
+}
+
+func (s *step) rememberRetry() {
+	if id := s.call.retryID; id != "" {
+		s.save(&retry{id, s.call.fingerprint(), s.pending.Seq, s.reference})
+	}
+}

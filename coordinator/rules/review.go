@@ -1,0 +1,274 @@
+package rules
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/chapd/chapd/log"
+)
+
+// review/1.0. This file opens rounds of review, decide.go ends them, and
+// approval.go spends an approval.
+var reviews = profile{"review", map[string]method{
+	"review.request":     define(requestReview, 0, "task_id", "artefact", "to"),
+	"review.acknowledge": define(acknowledgeReview, 0, "task_id"),
+	"decide.approve":     define(approve, 0, "task_id"),
+	"decide.reject":      define(reject, 0, "task_id"),
+	"decide.override":    define(override, 0, "task_id", "diff", "rationale"),
+	"abstain.declare":    define(abstain, 0, "task_id", "reason"),
+	"escalate.raise":     define(escalate, 0, "original_task_id", "new_task"),
+	"approval.claim":     define(claimApproval, 0, "task_id", "action_digest"),
+	"approval.report":    define(reportOutcome, whilePaused, "task_id", "outcome"),
+}}
+
+const (
+	maxReviewers = 1000
+	maxHops      = 64 // from a task back through those that it replaced
+)
+
+// A review is a task's latest round of review.
+type review struct {
+	Round       int      `json:"round"`
+	Reviewers   []string `json:"reviewers"`
+	Rule        Rule     `json:"rule"`
+	Deadline    string   `json:"deadline,omitzero"`
+	RequestedAt millis   `json:"requested_at"`
+	// DraftSeq is the entry that opened the round, and holds the draft.
+	DraftSeq    int64    `json:"draft_seq"`
+	DraftDigest log.Hash `json:"draft_digest"`
+	// Authors may not decide. Assignee is the one of them who may claim the approval.
+	Authors          []string   `json:"authors"`
+	Assignee         string     `json:"assignee"`
+	Decisions        []decision `json:"decisions,omitempty"`
+	Acknowledgements []string   `json:"acknowledgements,omitempty"`
+	// DecidedSeq is the decide.* entry that ended the round, or 0.
+	DecidedSeq int64 `json:"decided_seq,omitzero"`
+	// EditedDigest is the digest of the output, if an override changed the draft.
+	EditedDigest log.Hash `json:"edited_digest,omitzero"`
+}
+
+func (r *review) outputDigest() log.Hash { return cmp.Or(r.EditedDigest, r.DraftDigest) }
+
+func (r *review) rejected() bool {
+	return slices.ContainsFunc(r.Decisions, func(d decision) bool { return d.Kind == decisionReject })
+}
+
+// authors returns who may not decide on a round that opened now.
+func (t *task) authors() []string {
+	var earlier []string
+	if t.Review != nil {
+		earlier = t.Review.Authors
+	}
+	return union(union(earlier, t.Assignee, t.Completer), t.PriorAuthors...)
+}
+
+// held returns the authors who may not escape a required review by ending the task.
+func (s *step) held(t *task) []string {
+	if t.settled() || t.State == StateEscalated {
+		return nil
+	}
+	for hops := 0; t != nil && s.ws.requiresReview(t) && hops <= maxHops; hops++ {
+		if t.Review != nil && t.Review.rejected() {
+			return nil
+		} else if t.Review != nil {
+			return t.Review.Authors
+		}
+		t = load[task](&s.reader, KindTask, t.Replaces)
+	}
+	return nil
+}
+
+func (s *step) isHeld(t *task) bool { return slices.Contains(s.held(t), s.call.From) }
+
+func errHeld() error {
+	return forbidden("an author cannot end a task whose required review is undecided: ask a reviewer to reject it")
+}
+
+type requestResult struct {
+	Amended     bool     `json:"amended,omitzero"`
+	RequestedTo []string `json:"requested_to,omitzero"`
+	ReviewID    string   `json:"review_id"`
+	State       string   `json:"state"`
+}
+
+// openRound puts a draft before reviewers. Nothing of an earlier round counts.
+func (s *step) openRound(t *task, draft []byte, reviewers []string, rule Rule, deadline string) (any, error) {
+	if floor := s.ws.ReviewRule; rule.weakerThan(floor, reviewers) {
+		return nil, forbidden("rule %s with these reviewers is weaker than the workspace's review_rule: use %s", rule, floor)
+	}
+	round := 1
+	if t.Review != nil {
+		round = t.Review.Round + 1
+	}
+	t.OutputSeq, t.Review = 0, &review{
+		Round: round, Reviewers: reviewers, Rule: rule, Deadline: deadline, RequestedAt: s.now,
+		DraftSeq: s.pending.Seq, DraftDigest: log.Digest(draft), Authors: t.authors(), Assignee: t.Assignee,
+	}
+	s.move(t, StateReviewRequested)
+	return requestResult{ReviewID: t.ID, State: t.State}, nil
+}
+
+// submitOutput opens the round that task.complete asks for.
+func (s *step) submitOutput(t *task, output []byte) (any, error) {
+	last := cmp.Or(t.Review, &review{Rule: s.ws.ReviewRule})
+	reviewers := last.Reviewers
+	if t.Review == nil {
+		for _, m := range list[member](&s.reader, kindMember, []string{typeHuman}, maxReviewers+1) {
+			reviewers = append(reviewers, m.URI)
+		}
+	}
+	if len(reviewers) > maxReviewers {
+		if last.Rule == allApprove {
+			return nil, forbidden("all_approve would need more than %d reviewers, which is the limit", maxReviewers)
+		}
+		// The review is required, so of this scope only people who are not authors can decide.
+		reviewers = []string{"workspace:" + s.call.Workspace}
+	}
+	authors, required := t.authors(), s.ws.requiresReview(t)
+	reviewers = slices.DeleteFunc(reviewers, func(uri string) bool {
+		return slices.Contains(authors, uri) || (required && s.isNonHumanMember(uri))
+	})
+	if len(reviewers) == 0 {
+		return nil, forbidden("nobody could review this work: a person who is not one of its authors must join the workspace")
+	}
+	return s.openRound(t, output, reviewers, last.Rule, last.Deadline)
+}
+
+func (s *step) isNonHumanMember(uri string) bool { return !IsHuman(uri) && s.member(uri) != nil }
+
+type requestReviewParams struct {
+	taskParams
+	Artefact jsontext.Value `json:"artefact"`
+	To       recipients     `json:"to"`
+	Rule     name           `json:"rule"`
+	Deadline label          `json:"deadline"`
+}
+
+func requestReview(s *step, p *requestReviewParams) (any, error) {
+	t, err := s.task(p.TaskID)
+	if err != nil {
+		return nil, err
+	}
+	rule, open := cmp.Or(Rule(p.Rule), s.ws.ReviewRule), t.State == StateReviewRequested
+	switch {
+	case t.State == StateCancelled || t.State == StateSuperseded || t.State == StatePaused:
+		return nil, Refuse(CodeNotReviewable, "the task is %s, so it cannot be reviewed", t.State)
+	case t.Claim != nil:
+		return nil, Refuse(CodeNotReviewable, "the task's approval has been claimed: create a new task for new work")
+	case len(p.To) == 0:
+		return nil, invalid("params.to is empty: name at least one reviewer")
+	case !rule.Valid():
+		return nil, rule.check("rule")
+	case open && (log.Digest(p.Artefact) != t.Review.DraftDigest || (p.Rule != "" && rule != t.Review.Rule)):
+		return nil, Refuse(CodeReviewConflict, "a review of another draft, or under another rule, is open: withdraw it with task.update to in_progress")
+	}
+	if s.ws.requiresReview(t) {
+		if err := s.checkRequiredAmendment(t, p.To); err != nil {
+			return nil, err
+		}
+	}
+	if !open {
+		return s.openRound(t, p.Artefact, p.To, rule, string(p.Deadline))
+	}
+	r := t.Review
+	r.Reviewers, r.Deadline = union(r.Reviewers, p.To...), cmp.Or(string(p.Deadline), r.Deadline)
+	if len(r.Reviewers) > maxReviewers {
+		return nil, invalid("params.to: a review has at most %d reviewers", maxReviewers)
+	}
+	s.move(t, t.State)
+	return requestResult{Amended: true, RequestedTo: r.Reviewers, ReviewID: t.ID, State: t.State}, nil
+}
+
+// checkRequiredAmendment keeps authors from choosing who reviews required work.
+func (s *step) checkRequiredAmendment(t *task, to []string) error {
+	switch {
+	case t.State != StateReviewRequested:
+		return forbidden("this task requires review: its assignee opens the review with task.complete")
+	case slices.Contains(t.Review.Authors, s.call.From):
+		return forbidden("an author cannot change who reviews a task that requires review")
+	case slices.ContainsFunc(to, isScope):
+		return invalid("params.to: a required review is addressed to people by name, not to a scope")
+	}
+	for _, uri := range to {
+		if slices.Contains(t.Review.Authors, uri) || s.isNonHumanMember(uri) {
+			return forbidden("to: %s is an author or not a person, and cannot review a task that requires review", uri)
+		}
+	}
+	return nil
+}
+
+// ineligible says why a member may not decide on the task's round, or "" if it may.
+func (w *Workspace) ineligible(t *task, uri string) string {
+	switch {
+	case slices.Contains(t.Review.Authors, uri):
+		return "is an author of this draft: another reviewer must decide"
+	case w.requiresReview(t) && !IsHuman(uri):
+		return "is not a person, and this task requires a person's review"
+	case !Addresses(t.Review.Reviewers, uri):
+		return "is not among this draft's reviewers: review.request can add one"
+	}
+	return ""
+}
+
+// underReview returns a task on which the caller may decide.
+func (s *step) underReview(id name) (*task, error) {
+	t, err := s.task(id)
+	if err != nil {
+		return nil, err
+	}
+	if t.State != StateReviewRequested {
+		return nil, Refuse(CodeNotReviewable, "the task is %s, not under review", t.State)
+	}
+	if why := s.ws.ineligible(t, s.call.From); why != "" {
+		return nil, forbidden("%s %s", s.call.From, why)
+	}
+	return t, nil
+}
+
+func acknowledgeReview(s *step, p *taskParams) (any, error) {
+	t, err := s.underReview(p.TaskID)
+	if err != nil {
+		return nil, err
+	}
+	if slices.Contains(t.Review.Acknowledgements, s.call.From) {
+		return nil, invalid("%s has acknowledged this round already", s.call.From)
+	}
+	t.Review.Acknowledgements = append(t.Review.Acknowledgements, s.call.From)
+	s.save(t)
+	return struct {
+		Acknowledged bool   `json:"acknowledged"`
+		RequestedAt  string `json:"requested_at"`
+	}{true, t.Review.RequestedAt.String()}, nil
+}
+
+type escalateParams struct {
+	Original name `json:"original_task_id"`
+	New      struct {
+		Assignee name `json:"assignee"`
+		Kind     name `json:"kind"`
+		Mode     name `json:"mode"`
+	} `json:"new_task"`
+}
+
+func escalate(s *step, p *escalateParams) (any, error) {
+	old, err := s.task(p.Original)
+	if err != nil {
+		return nil, err
+	}
+	if old.settled() && old.State != StateDeclined {
+		return nil, invalid("original_task_id: the task is %s, so it cannot be escalated", old.State)
+	}
+	successor := &task{
+		Kind: cmp.Or(string(p.New.Kind), old.Kind), Assignee: string(p.New.Assignee), Mode: string(p.New.Mode),
+		ReviewRequired: old.ReviewRequired || old.Review != nil,
+	}
+	if err := s.replace(old, successor, StateEscalated); err != nil {
+		return nil, err
+	}
+	return struct {
+		From      string `json:"escalated_from"`
+		NewTaskID string `json:"new_task_id"`
+	}{old.ID, successor.ID}, nil
+}

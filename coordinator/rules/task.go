@@ -1,0 +1,217 @@
+package rules
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// The states of a task.
+const (
+	StateCreated         = "created"
+	StateInProgress      = "in_progress"
+	StateReviewRequested = "review_requested"
+	StateCompleted       = "completed"
+	StateDeclined        = "declined"
+	StateAbstained       = "abstained"
+	StateEscalated       = "escalated"
+	StatePaused          = "paused"
+	StateCancelled       = "cancelled"
+	StateSuperseded      = "superseded"
+)
+
+var (
+	openStates    = []string{StateCreated, StateInProgress, StateReviewRequested, StateAbstained, StateEscalated, StatePaused}
+	settledStates = []string{StateCompleted, StateDeclined, StateCancelled, StateSuperseded}
+)
+
+// TaskStates returns every state that a task can be in.
+func TaskStates() []string { return slices.Concat(openStates, settledStates) }
+
+// maxHistory bounds a task's record. The log has the whole history.
+const maxHistory = 32
+
+// A task names the entries that hold its input, draft and output, and holds no
+// copy of them, so that it stays small enough to rewrite at each step.
+type task struct {
+	ID             string `json:"id"`
+	Kind           string `json:"kind"`
+	State          string `json:"state"`
+	Assignee       string `json:"assignee"`
+	Mode           string `json:"mode"`
+	ReviewRequired bool   `json:"review_required,omitzero"`
+	Hints          object `json:"hints,omitzero"`
+	// Seq is the entry that created the task, and holds its input.
+	Seq       int64  `json:"seq"`
+	CreatedAt millis `json:"created_at"`
+	// OutputSeq is the entry that holds the released output, or 0.
+	OutputSeq int64 `json:"output_seq,omitzero"`
+	// Completer is whoever last completed the work.
+	Completer    string   `json:"completer,omitzero"`
+	PriorAuthors []string `json:"prior_authors,omitempty"`
+	// Replaces is the task that was escalated or superseded to make this one.
+	Replaces   string       `json:"replaces,omitzero"`
+	PausedFrom string       `json:"paused_from,omitzero"`
+	Review     *review      `json:"review,omitzero"`
+	Claim      *claim       `json:"claim,omitzero"`
+	History    []transition `json:"history"`
+}
+
+type transition struct {
+	At    millis `json:"at"`
+	From  string `json:"from"`
+	State string `json:"state"`
+}
+
+func (t *task) file() Record {
+	record := Record{Key: Key{KindTask, t.ID}, State: t.State, Created: t.Seq}
+	if t.State == StateReviewRequested {
+		record.Queued = t.Review.DraftSeq
+	}
+	return record
+}
+
+func (t *task) settled() bool { return slices.Contains(settledStates, t.State) }
+
+type taskParams struct {
+	TaskID name `json:"task_id"`
+}
+
+func (s *step) task(id name) (*task, error) {
+	t := load[task](&s.reader, KindTask, string(id))
+	if t == nil {
+		return nil, invalid("task %q is not in this workspace: use the task_id that task.create returned", id)
+	}
+	return t, nil
+}
+
+// move records that the caller left a task in the given state, and saves it.
+func (s *step) move(t *task, state string) stateResult {
+	t.State = state
+	t.History = append(t.History[max(0, len(t.History)-maxHistory+1):], transition{s.now, s.call.From, state})
+	s.save(t)
+	return stateResult{state}
+}
+
+type stateResult struct {
+	State string `json:"state"`
+}
+
+// open gives a new task its id, if its assignee and mode are allowed.
+func (s *step) open(t *task) error {
+	assignee := s.sender
+	if t.Assignee != assignee.URI {
+		assignee = s.member(t.Assignee)
+	}
+	if assignee == nil {
+		return invalid("assignee %q is not a member of this workspace: name a member", t.Assignee)
+	}
+	if assignee.Paused {
+		return Refuse(CodePaused, "%s is paused and takes no new tasks", t.Assignee)
+	}
+	t.ID, t.Seq, t.CreatedAt = s.newID("tsk_"), s.pending.Seq, s.now
+	s.ws.Tasks++
+	s.move(t, StateCreated)
+	return s.ws.checkCeiling(t.Mode)
+}
+
+// replace opens a successor, which inherits the authors of the old task's work.
+func (s *step) replace(old, successor *task, oldState string) error {
+	successor.Mode, successor.Replaces = cmp.Or(successor.Mode, old.Mode), old.ID
+	successor.PriorAuthors = union(old.PriorAuthors, old.Completer)
+	if old.Review != nil {
+		successor.PriorAuthors = union(successor.PriorAuthors, old.Review.Authors...)
+	}
+	if old.Assignee == s.call.From {
+		successor.PriorAuthors = union(successor.PriorAuthors, old.Assignee)
+	}
+	s.move(old, oldState)
+	return s.open(successor)
+}
+
+type createTaskParams struct {
+	Kind           label  `json:"kind"`
+	Assignee       name   `json:"assignee"`
+	To             name   `json:"to"`
+	Mode           name   `json:"mode"`
+	ReviewRequired bool   `json:"review_required"`
+	Hints          object `json:"routing_hints"`
+}
+
+func createTask(s *step, p *createTaskParams) (any, error) {
+	t := &task{
+		Kind: string(p.Kind), Assignee: string(cmp.Or(p.Assignee, p.To)), Mode: cmp.Or(string(p.Mode), s.ws.Mode),
+		ReviewRequired: p.ReviewRequired, Hints: p.Hints,
+	}
+	if err := s.open(t); err != nil {
+		return nil, err
+	}
+	return struct {
+		State  string `json:"state"`
+		TaskID string `json:"task_id"`
+	}{t.State, t.ID}, nil
+}
+
+var updates = map[string][]string{
+	StateCreated:         {StateInProgress, StateDeclined},
+	StateInProgress:      {StateInProgress, StateCompleted, StateDeclined},
+	StateReviewRequested: {StateInProgress},
+	StatePaused:          {StateCancelled},
+}
+
+type updateTaskParams struct {
+	taskParams
+	State name `json:"state"`
+}
+
+func updateTask(s *step, p *updateTaskParams) (any, error) {
+	t, err := s.task(p.TaskID)
+	if err != nil {
+		return nil, err
+	}
+	to := string(p.State)
+	switch {
+	case !slices.Contains(updates[t.State], to):
+		return nil, invalid("state: task.update cannot take a task from %s to %q; it allows %v", t.State, to, updates[t.State])
+	case to == StateCompleted && (s.ws.requiresReview(t) || t.Review != nil):
+		return nil, invalid("state: this task's work must be reviewed; submit it with task.complete")
+	case t.State == StateReviewRequested && !slices.Contains(t.Review.Authors, s.call.From):
+		return nil, forbidden("only an author may withdraw a draft from review")
+	case to == StateCancelled && s.isHeld(t):
+		return nil, errHeld()
+	case to == StateDeclined && ((t.Review != nil && !t.Review.rejected()) || len(s.held(t)) > 0):
+		return nil, invalid("state: work that went to review is declined only after a reviewer's decide.reject")
+	case to == StateCompleted:
+		t.Completer = s.call.From
+	}
+	return s.move(t, to), nil
+}
+
+type completeTaskParams struct {
+	taskParams
+	Output     jsontext.Value `json:"output"`
+	Confidence jsontext.Value `json:"confidence"`
+}
+
+func completeTask(s *step, p *completeTaskParams) (any, error) {
+	t, err := s.task(p.TaskID)
+	if err != nil {
+		return nil, err
+	}
+	required := s.ws.requiresReview(t)
+	switch {
+	case t.State != StateCreated && t.State != StateInProgress:
+		return nil, invalid("the task is %s: only a task that is created or in_progress can be completed", t.State)
+	case !isNull(p.Confidence) && p.Confidence.Kind() != '"' && p.Confidence.Kind() != '0':
+		return nil, invalid(`params.confidence must be a whole number or a string, such as "0.86"`)
+	case required && s.call.From != t.Assignee:
+		return nil, forbidden("only the assignee, %s, may complete a task that requires review", t.Assignee)
+	}
+	t.Completer = s.call.From
+	if !required && t.Review == nil {
+		t.OutputSeq = s.pending.Seq
+		return s.move(t, StateCompleted), nil
+	}
+	return s.submitOutput(t, orNull(p.Output))
+}

@@ -1,0 +1,215 @@
+package rules
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/chapd/chapd/internal/rawjson"
+	"github.com/chapd/chapd/log"
+)
+
+// A TaskView is a task as the read routes show it. Times are RFC 3339.
+type TaskView struct {
+	TaskID    string         `json:"task_id"`
+	Kind      string         `json:"kind"`
+	State     string         `json:"state"`
+	Assignee  string         `json:"assignee"`
+	Mode      string         `json:"mode"`
+	CreatedAt string         `json:"created_at"`
+	UpdatedAt string         `json:"updated_at"`
+	Input     jsontext.Value `json:"input"`
+	// Output is null until the work is released.
+	Output jsontext.Value `json:"output"`
+	// Artefact is the draft of the latest round of review.
+	Artefact jsontext.Value `json:"artefact"`
+	Review   *ReviewView    `json:"review"`
+	// History holds the latest steps; the log has them all.
+	History []StepView `json:"history"`
+	// Reference cites the decision that ended the latest round.
+	Reference *log.Reference `json:"reference,omitzero"`
+	Claim     *ClaimView     `json:"claim,omitzero"`
+}
+
+// A ReviewView is a task's latest round of review.
+type ReviewView struct {
+	RequestedTo      []string `json:"requested_to"`
+	Authors          []string `json:"authors"`
+	Acknowledgements []string `json:"acknowledgements"`
+	RoundView
+}
+
+// A RoundView is what a task's view and a pending review both tell of a round.
+type RoundView struct {
+	// Round counts from 1. Seq is the entry that opened it.
+	Round          int            `json:"round"`
+	Seq            int64          `json:"seq"`
+	Rule           Rule           `json:"rule"`
+	Needed         int            `json:"approvals_needed"`
+	RequestedAt    string         `json:"requested_at"`
+	Deadline       string         `json:"deadline,omitzero"`
+	ArtefactDigest log.Hash       `json:"artefact_digest"`
+	Decisions      []DecisionView `json:"decisions"`
+}
+
+// A DecisionView's Kind is approve, reject, override or abstain.
+type DecisionView struct {
+	Kind            string         `json:"kind"`
+	Reviewer        string         `json:"reviewer"`
+	TS              string         `json:"ts"`
+	Seq             int64          `json:"seq"`
+	Comment         string         `json:"comment,omitzero"`
+	Rationale       string         `json:"rationale,omitzero"`
+	Tags            []string       `json:"tags"`
+	Diff            jsontext.Value `json:"diff,omitzero"`
+	RequestRevision bool           `json:"request_revision,omitzero"`
+}
+
+// A StepView says who left a task in which state, and when.
+type StepView struct {
+	TS    string `json:"ts"`
+	From  string `json:"from"`
+	State string `json:"state"`
+}
+
+// A ClaimView tells of a spent approval. Outcome is unknown until it is reported.
+type ClaimView struct {
+	Claimant  string `json:"claimant"`
+	ClaimedAt string `json:"claimed_at"`
+	Outcome   string `json:"outcome"`
+}
+
+// A PendingReview is a draft that waits for a decision.
+type PendingReview struct {
+	TaskID    string         `json:"task_id"`
+	Kind      string         `json:"kind"`
+	State     string         `json:"state"`
+	Assignee  string         `json:"assignee"`
+	Input     jsontext.Value `json:"input"`
+	Artefact  jsontext.Value `json:"artefact"`
+	Reviewers []string       `json:"reviewers"`
+	RoundView
+}
+
+// Undecided reports whether the task is in one of the states in which a
+// submitter goes on waiting.
+func (t *TaskView) Undecided() bool { return slices.Contains(UndecidedStates(), t.State) }
+
+// UndecidedStates returns the states in which a submitter goes on waiting.
+func UndecidedStates() []string { return []string{StateReviewRequested, StatePaused} }
+
+// A TaskFilter selects tasks by each field that is set.
+type TaskFilter struct{ Kind, Assignee string }
+
+// Mark returns bytes that the record of every task that matches holds, so that
+// a store can pass over most others. It is nil for the empty filter.
+func (f TaskFilter) Mark() []byte {
+	switch {
+	case f.Kind != "":
+		return append([]byte(`"kind":`), rawjson.Quote(f.Kind)...)
+	case f.Assignee != "":
+		return append([]byte(`"assignee":`), rawjson.Quote(f.Assignee)...)
+	}
+	return nil
+}
+
+// ViewTask returns the view of a task's record, or nil if it does not match.
+// The view's Reference has no resolver yet.
+func ViewTask(state State, data []byte, f TaskFilter) (*TaskView, error) {
+	r := &reader{state: state}
+	t := unpack[task](r, data)
+	if r.fault != nil || t.Kind != cmp.Or(f.Kind, t.Kind) || t.Assignee != cmp.Or(f.Assignee, t.Assignee) {
+		return nil, r.fault
+	}
+	view := &TaskView{
+		TaskID: t.ID, Kind: t.Kind, State: t.State, Assignee: t.Assignee, Mode: t.Mode,
+		CreatedAt: t.CreatedAt.String(), Input: inputOf(r.entry(t.Seq)),
+	}
+	for _, step := range t.History {
+		view.UpdatedAt = step.At.String()
+		view.History = append(view.History, StepView{view.UpdatedAt, step.From, step.State})
+	}
+	if t.OutputSeq != 0 {
+		view.Output = contentOf(r.entry(t.OutputSeq))
+	}
+	if round := t.Review; round != nil {
+		view.Artefact = contentOf(r.entry(round.DraftSeq))
+		view.Review = &ReviewView{round.Reviewers, round.Authors, round.Acknowledgements, r.viewRound(round)}
+		if round.DecidedSeq != 0 {
+			view.Reference = new(r.entry(round.DecidedSeq).Reference(""))
+		}
+	}
+	if c := t.Claim; c != nil {
+		view.Claim = &ClaimView{c.Claimant, c.At.String(), c.Outcome}
+	}
+	return view, r.fault
+}
+
+// ViewPending returns the view of a queued task's record. It is nil if reviewer
+// is given and has no decision to make, or if some word of search is nowhere in
+// the task's id, kind, assignee, input or draft.
+func ViewPending(state State, w *Workspace, data []byte, reviewer, search string) (*PendingReview, error) {
+	r := &reader{state: state}
+	t := unpack[task](r, data)
+	if r.fault != nil || (reviewer != "" && (w.ineligible(t, reviewer) != "" || slices.Contains(t.Review.approvers(false), reviewer))) {
+		return nil, r.fault
+	}
+	view := &PendingReview{
+		TaskID: t.ID, Kind: t.Kind, State: t.State, Assignee: t.Assignee, Reviewers: t.Review.Reviewers,
+		Input: inputOf(r.entry(t.Seq)), Artefact: contentOf(r.entry(t.Review.DraftSeq)),
+	}
+	if search != "" {
+		text := strings.ToLower(strings.Join([]string{t.ID, t.Kind, t.Assignee, string(view.Input), string(view.Artefact)}, " "))
+		for word := range strings.FieldsSeq(strings.ToLower(search)) {
+			if quoted := rawjson.Quote(word); !strings.Contains(text, word) && !strings.Contains(text, string(quoted[1:len(quoted)-1])) {
+				return nil, r.fault
+			}
+		}
+	}
+	view.RoundView = r.viewRound(t.Review)
+	return view, r.fault
+}
+
+func (r *reader) viewRound(round *review) RoundView {
+	view := RoundView{
+		Round: round.Round, Seq: round.DraftSeq, Rule: round.Rule, Needed: round.Rule.needs(round.Reviewers),
+		RequestedAt: round.RequestedAt.String(), Deadline: round.Deadline, ArtefactDigest: round.DraftDigest,
+	}
+	for _, d := range round.Decisions {
+		e := r.entry(d.Seq)
+		shown := DecisionView{
+			Kind: d.Kind, Reviewer: d.Reviewer, TS: log.FormatTime(e.Arrived), Seq: d.Seq,
+			Comment: cmp.Or(rawjson.Text(e.Param("comment")), rawjson.Text(e.Param("reason"))),
+		}
+		if d.Kind != decisionAbstain {
+			shown.Tags = *unpack[[]string](r, orNull(e.Param("tags")))
+		}
+		switch d.Kind {
+		case decisionOverride:
+			shown.Rationale, shown.Diff = rawjson.Text(e.Param("rationale")), e.Param("diff")
+		case decisionReject:
+			shown.RequestRevision = string(e.Param("request_revision")) == "true"
+		}
+		view.Decisions = append(view.Decisions, shown)
+	}
+	return view
+}
+
+// inputOf returns the input of the task that an entry created.
+func inputOf(e log.Entry) jsontext.Value {
+	var input []byte
+	switch e.Method() {
+	case "escalate.raise":
+		input = rawjson.Get(e.Param("new_task"), "input")
+	case "control.supersede":
+		input = rawjson.Get(e.Param("successor_task"), "input")
+	default:
+		return e.Param("input")
+	}
+	if isNull(input) {
+		return jsontext.Value("{}")
+	}
+	return input
+}

@@ -1,0 +1,245 @@
+// Package client talks to a chapd server. An agent needs one call,
+// [Client.Review]; [Client.Call] sends any CHAP method.
+package client
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/sourcegraph/jsonrpc2"
+
+	"github.com/chapd/chapd/internal/rawjson"
+	"github.com/chapd/chapd/log"
+	"github.com/chapd/chapd/log/jwk"
+)
+
+// DefaultServer is where chapd listens unless told otherwise.
+const DefaultServer = "http://127.0.0.1:8080"
+
+// maxAnswer bounds an answer that is read whole. Long ones can be streamed.
+const maxAnswer = 256 << 20
+
+// A Client is one participant's view of one workspace. It is safe for
+// concurrent use while its fields stay unchanged.
+type Client struct {
+	// Server is the server's URL; empty means [DefaultServer].
+	Server    string
+	Workspace string
+	// As is the participant's URI, such as "agent:refund-bot". Readers may leave it empty.
+	As    string
+	Token string
+	// Key, if set, signs every call.
+	Key *jwk.PrivateKey
+	// HTTP is optional. The default follows no redirects, and has no time limit
+	// but the context's.
+	HTTP *http.Client
+}
+
+var defaultHTTP = &http.Client{CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+
+// ForResolver returns a client for the workspace that a TRACE resolver names.
+func ForResolver(resolver string) (*Client, error) {
+	resolver = strings.TrimSuffix(resolver, "/")
+	at := strings.LastIndex(resolver, "/workspaces/")
+	if at < 0 || !strings.HasPrefix(resolver, "http") {
+		return nil, fmt.Errorf("resolver %q is not a URL of the form https://host/workspaces/ID", resolver)
+	}
+	workspace, err := url.PathUnescape(resolver[at+len("/workspaces/"):])
+	return &Client{Server: resolver[:at], Workspace: workspace}, err
+}
+
+// An HTTPError is an answer with a status other than success.
+type HTTPError struct {
+	Status  int
+	Message string
+}
+
+func (e *HTTPError) Error() string { return fmt.Sprintf("%s (HTTP %d)", e.Message, e.Status) }
+
+// A Refusal is a JSON-RPC error. Package rules names its codes.
+type Refusal struct {
+	Code    int64          `json:"code"`
+	Message string         `json:"message"`
+	Data    jsontext.Value `json:"data,omitzero"`
+}
+
+func (r *Refusal) Error() string { return fmt.Sprintf("%s (code %d)", r.Message, r.Code) }
+
+// Refused reports whether err is a [*Refusal] with the given code.
+func Refused(err error, code int64) bool {
+	refusal, ok := errors.AsType[*Refusal](err)
+	return ok && refusal.Code == code
+}
+
+// Call sends one call, once. params is anything that marshals to a JSON object,
+// or nil; workspace and from are added unless it has them. The result is decoded
+// into result unless that is nil. A JSON-RPC error is a [*Refusal].
+func (c *Client) Call(ctx context.Context, method string, params, result any) error {
+	body, err := c.post(ctx, method, params)
+	if err != nil {
+		return err
+	}
+	var answer struct {
+		Result jsontext.Value `json:"result"`
+		Error  *Refusal       `json:"error"`
+	}
+	switch err := decode(body, &answer); {
+	case err != nil:
+		return err
+	case answer.Error != nil:
+		return answer.Error
+	case answer.Result == nil:
+		return fmt.Errorf("%s did not answer in JSON-RPC: is it a chapd server?", c.server())
+	case result == nil:
+		return nil
+	}
+	return json.Unmarshal(answer.Result, result)
+}
+
+// Stream is like [Client.Call], but copies the result's JSON to w as it
+// arrives, so that a whole log can be read in little memory.
+func (c *Client) Stream(ctx context.Context, method string, params any, w *jsontext.Encoder) error {
+	body, err := c.post(ctx, method, params)
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	in := jsontext.NewDecoder(body)
+	for token, err := in.ReadToken(); err == nil; token, err = in.ReadToken() {
+		if _, length := in.StackIndex(in.StackDepth()); in.StackDepth() != 1 || length%2 == 0 {
+			continue
+		}
+		switch token.String() {
+		case "result":
+			return copyValue(w, in)
+		case "error":
+			refusal := new(Refusal)
+			return cmp.Or[error](json.UnmarshalDecode(in, refusal), refusal)
+		}
+	}
+	return fmt.Errorf("%s did not answer in JSON-RPC: is it a chapd server?", c.server())
+}
+
+func copyValue(w *jsontext.Encoder, in *jsontext.Decoder) error {
+	for depth := in.StackDepth(); ; {
+		token, err := in.ReadToken()
+		if err == nil {
+			err = w.WriteToken(token)
+		}
+		if err != nil || in.StackDepth() == depth {
+			return err
+		}
+	}
+}
+
+func (c *Client) post(ctx context.Context, method string, params any) (io.ReadCloser, error) {
+	envelope, err := c.envelope(method, params)
+	if err != nil {
+		return nil, err
+	}
+	return c.do(ctx, http.MethodPost, "/chap", bytes.NewReader(envelope), nil)
+}
+
+// envelope returns a call in canonical form, signed if the client has a key.
+func (c *Client) envelope(method string, params any) ([]byte, error) {
+	object, err := canonicalParams(params)
+	if err != nil {
+		return nil, err
+	}
+	for name, value := range map[string]string{"workspace": c.Workspace, "from": c.As} {
+		if value != "" && rawjson.Get(object, name) == nil {
+			object = rawjson.With(object, name, rawjson.Quote(value))
+		}
+	}
+	envelope, err := log.Canonical(fmt.Appendf(nil, `{"id":"%s","jsonrpc":"2.0","method":%s,"params":%s}`, rand.Text(), rawjson.Quote(method), object))
+	if err != nil || c.Key == nil {
+		return envelope, err
+	}
+	return log.Sign(envelope, c.Key.ID, c.Key.Key)
+}
+
+func canonicalParams(params any) ([]byte, error) {
+	object, err := json.Marshal(params)
+	if err == nil {
+		object, err = log.Canonical(object)
+	}
+	switch {
+	case err != nil:
+		return nil, &Refusal{Code: jsonrpc2.CodeInvalidParams, Message: "params: " + err.Error()}
+	case object[0] == 'n':
+		return []byte("{}"), nil
+	case object[0] != '{':
+		return nil, &Refusal{Code: jsonrpc2.CodeInvalidParams, Message: "params must be a JSON object"}
+	}
+	return object, nil
+}
+
+func (c *Client) server() string {
+	return strings.TrimSuffix(strings.TrimSuffix(cmp.Or(c.Server, DefaultServer), "/"), "/chap")
+}
+
+func (c *Client) header() http.Header {
+	header := http.Header{}
+	if c.Token != "" {
+		header.Set("Authorization", "Bearer "+c.Token)
+	}
+	return header
+}
+
+// do returns the body of a successful answer.
+func (c *Client) do(ctx context.Context, method, path string, body io.Reader, extra http.Header) (io.ReadCloser, error) {
+	if !strings.HasPrefix(c.server(), "http://") && !strings.HasPrefix(c.server(), "https://") {
+		return nil, fmt.Errorf("server %q must start with http:// or https://", c.server())
+	}
+	request, err := http.NewRequestWithContext(ctx, method, c.server()+path, body)
+	if err != nil {
+		return nil, err
+	}
+	request.Header = c.header()
+	if body != nil {
+		request.Header.Set("Content-Type", "application/json")
+	}
+	for name, values := range extra {
+		request.Header[name] = values
+	}
+	response, err := cmp.Or(c.HTTP, defaultHTTP).Do(request)
+	if err != nil {
+		return nil, &unreachableError{err}
+	}
+	if response.StatusCode/100 == 2 {
+		return response.Body, nil
+	}
+	defer response.Body.Close()
+	var answer struct {
+		Error jsontext.Value `json:"error"`
+	}
+	_ = json.UnmarshalRead(io.LimitReader(response.Body, 64<<10), &answer) // a proxy's page has no message
+	message := cmp.Or(rawjson.String(answer.Error), rawjson.String(rawjson.Get(answer.Error, "message")), http.StatusText(response.StatusCode))
+	return nil, &HTTPError{response.StatusCode, message}
+}
+
+// decode reads a whole answer and closes it.
+func decode(body io.ReadCloser, into any) error {
+	defer body.Close()
+	data, err := io.ReadAll(io.LimitReader(body, maxAnswer+1))
+	if err != nil {
+		return &unreachableError{err}
+	}
+	if len(data) > maxAnswer {
+		return fmt.Errorf("the answer is larger than %d MiB: ask for less, or stream it", maxAnswer>>20)
+	}
+	if err := json.Unmarshal(data, into); err != nil {
+		return fmt.Errorf("reading the server's answer: %w", err)
+	}
+	return nil
+}

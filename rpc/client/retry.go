@@ -1,0 +1,73 @@
+package client
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	mathrand "math/rand/v2"
+	"net/http"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/sourcegraph/jsonrpc2"
+
+	"github.com/chapd/chapd/internal/rawjson"
+)
+
+const (
+	// patience is how long a write waits for a server that is restarting.
+	patience = time.Minute
+	// attemptLimit ends an attempt on a connection that has gone silent.
+	attemptLimit = 45 * time.Second
+	forever      = time.Duration(1<<63 - 1)
+)
+
+type unreachableError struct{ cause error }
+
+func (e *unreachableError) Error() string { return "cannot reach the server: " + e.cause.Error() }
+func (e *unreachableError) Unwrap() error { return e.cause }
+
+// transient reports whether the same request may fare better later.
+func transient(err error) bool {
+	if failure, ok := errors.AsType[*HTTPError](err); ok {
+		return failure.Status == http.StatusTooManyRequests || failure.Status >= 500
+	}
+	_, unreachable := errors.AsType[*unreachableError](err)
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	return (unreachable && !untrusted) || Refused(err, jsonrpc2.CodeInternalError)
+}
+
+// retry repeats attempt while it fails in a transient way, for up to limit.
+func retry(ctx context.Context, limit time.Duration, attempt func(context.Context) error) error {
+	start := time.Now()
+	for pause := 50 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
+		bounded, cancel := context.WithTimeout(ctx, attemptLimit)
+		err := attempt(bounded)
+		cancel()
+		if !transient(err) || time.Since(start) > limit {
+			return err
+		}
+		select {
+		case <-time.After(pause/2 + mathrand.N(pause/2)):
+		case <-ctx.Done():
+			return fmt.Errorf("%w; the last attempt: %w", ctx.Err(), err)
+		}
+	}
+}
+
+// Write is like [Client.Call] for a call that changes something, and goes on
+// trying for a minute while the server is down or busy. The call takes effect
+// at most once: unless params has an idempotency_key it gets a random one,
+// which is kept only in memory.
+func (c *Client) Write(ctx context.Context, method string, params, result any) error {
+	object, err := canonicalParams(params)
+	if err != nil {
+		return err
+	}
+	if rawjson.Get(object, "idempotency_key") == nil {
+		object = rawjson.With(object, "idempotency_key", rawjson.Quote(rand.Text()))
+	}
+	return retry(ctx, patience, func(ctx context.Context) error { return c.Call(ctx, method, jsontext.Value(object), result) })
+}

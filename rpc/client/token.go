@@ -1,0 +1,67 @@
+package client
+
+import (
+	"bytes"
+	"context"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/go-json-experiment/json"
+)
+
+// A Token is a credential for one workspace: a participant's or an auditor's.
+type Token struct {
+	ID          string    `json:"id,omitzero"`
+	Participant string    `json:"participant,omitzero"`
+	Auditor     bool      `json:"auditor,omitzero"`
+	Created     time.Time `json:"created,omitzero"`
+	Expires     time.Time `json:"expires,omitzero"`
+	Revoked     time.Time `json:"revoked,omitzero"`
+	// Secret is what goes in [Client.Token]. Only [Client.CreateToken] returns it.
+	Secret string `json:"token,omitzero"`
+}
+
+// CreateToken makes a token with the given Participant or Auditor, and Expires.
+// Like the other token methods, it needs the admin token.
+func (c *Client) CreateToken(ctx context.Context, t Token) (*Token, error) {
+	request, err := json.Marshal(t)
+	if err != nil {
+		return nil, err
+	}
+	return fetch[Token](ctx, c, http.MethodPost, "/tokens", bytes.NewReader(request))
+}
+
+// Tokens lists the workspace's tokens, oldest first.
+func (c *Client) Tokens(ctx context.Context) ([]Token, error) {
+	list, err := fetch[struct {
+		Tokens []Token `json:"tokens"`
+	}](ctx, c, http.MethodGet, "/tokens", nil)
+	if err != nil {
+		return nil, err
+	}
+	return list.Tokens, nil
+}
+
+// RevokeToken ends a token, on every server within seconds.
+func (c *Client) RevokeToken(ctx context.Context, id string) (*Token, error) {
+	return fetch[Token](ctx, c, http.MethodDelete, "/tokens/"+url.PathEscape(id), nil)
+}
+
+// An Identity is whom the server takes a caller for.
+type Identity struct {
+	// Role is admin, auditor or participant, or anyone on a server without tokens.
+	Role        string `json:"role"`
+	Workspace   string `json:"workspace,omitzero"`
+	Participant string `json:"participant,omitzero"`
+}
+
+// WhoAmI returns the identity that the client's token stands for.
+func (c *Client) WhoAmI(ctx context.Context) (Identity, error) {
+	var identity Identity
+	body, err := c.do(ctx, http.MethodGet, "/whoami", nil, nil)
+	if err == nil {
+		err = decode(body, &identity)
+	}
+	return identity, err
+}
