@@ -136,24 +136,25 @@ func isKey(value []byte, key jwk.Key) bool {
 
 const decisionType = "protectmcp:decision"
 
-// A requirement is a member that a type of payload must have, as a string from
-// values if there are any.
+// A requirement is a member that a type of payload must have. Unless it may be
+// of any type, it is a string, and one of values if there are any.
 type requirement struct {
-	name   string
-	values []string
+	name    string
+	values  []string
+	anyType bool
 }
 
-var allowOrDeny = requirement{"decision", []string{"allow", "deny"}}
+func oneOf(name string, values ...string) requirement { return requirement{name: name, values: values} }
 
 // requirements holds the types that the draft defines. Others are legal.
 var requirements = map[string][]requirement{
-	decisionType:           {{name: "tool_name"}, {"decision", []string{"allow", "deny", "rate_limit", "require_approval"}}},
-	"protectmcp:restraint": {{name: "agent_id"}, {name: "agent_manifest_version"}, {name: "tool_name"}, allowOrDeny},
-	"protectmcp:lifecycle": {{"lifecycle_event", []string{"subagent_start", "subagent_stop", "session_start", "session_end",
-		"task_created", "task_completed", "teammate_idle", "config_change"}}},
-	"scopeblind:spending_authority": {{name: "amount"}, {name: "currency"}, allowOrDeny},
-	"blindllm:arena-battle": {{name: "battle_id"}, {name: "lane_id"}, {name: "agent_a"}, {name: "agent_b"},
-		{"winner", []string{"A", "B", "tie"}}},
+	decisionType:           {{name: "tool_name"}, oneOf("decision", "allow", "deny", "rate_limit", "require_approval")},
+	"protectmcp:restraint": {{name: "agent_id"}, {name: "agent_manifest_version", anyType: true}, {name: "tool_name"}, oneOf("decision", "allow", "deny")},
+	"protectmcp:lifecycle": {oneOf("lifecycle_event", "subagent_start", "subagent_stop", "session_start", "session_end",
+		"task_created", "task_completed", "teammate_idle", "config_change")},
+	"scopeblind:spending_authority": {{name: "amount", anyType: true}, {name: "currency"}, oneOf("decision", "allow", "deny")},
+	"blindllm:arena-battle": {{name: "battle_id"}, {name: "lane_id"}, {name: "agent_a", anyType: true}, {name: "agent_b", anyType: true},
+		oneOf("winner", "A", "B", "tie")},
 }
 
 // checkPayload returns when the receipt was issued, if it says.
@@ -166,6 +167,8 @@ func checkPayload(v *Verdict, r receipt) (issued time.Time, dated bool) {
 		switch value := r.claim(required.name); {
 		case value == nil || string(value) == "null":
 			v.fail("schema_violation", "a %s receipt needs %s", kind, required.name)
+		case !required.anyType && !isString(value):
+			v.fail("schema_violation", "%s is %.40s, not a string", required.name, value)
 		case required.values != nil && !slices.Contains(required.values, rawjson.String(value)):
 			v.fail("schema_violation", "%s is %.40s, not one of %s", required.name, value, strings.Join(required.values, ", "))
 		}

@@ -46,11 +46,11 @@ type members struct {
 	X   string `json:"x,omitempty"`
 	Y   string `json:"y,omitempty"`
 
-	D          string    `json:"d,omitempty"`
-	Kid        string    `json:"kid,omitempty"`
-	Use        string    `json:"use,omitempty"`
-	ValidFrom  time.Time `json:"valid_from,omitzero"`
-	ValidUntil time.Time `json:"valid_until,omitzero"`
+	D          string     `json:"d,omitempty"`
+	Kid        string     `json:"kid,omitempty"`
+	Use        string     `json:"use,omitempty"`
+	ValidFrom  time.Time  `json:"valid_from,omitzero"`
+	ValidUntil *time.Time `json:"valid_until,omitzero"` // the zero time must not read as "no end"
 }
 
 var encoding = base64.RawURLEncoding
@@ -92,10 +92,13 @@ func (m members) key() (Key, error) {
 	if err != nil {
 		return Key{}, err
 	}
-	if !m.ValidUntil.IsZero() && !m.ValidFrom.Before(m.ValidUntil) {
-		return Key{}, errors.New(`"valid_from" must come before "valid_until"`)
+	key := Key{ID: m.Kid, Public: public, ValidFrom: m.ValidFrom}
+	if m.ValidUntil != nil {
+		if key.ValidUntil = *m.ValidUntil; key.ValidUntil.IsZero() || !key.ValidFrom.Before(key.ValidUntil) {
+			return Key{}, errors.New(`"valid_from" must come before "valid_until"`)
+		}
 	}
-	return Key{ID: m.Kid, Public: public, ValidFrom: m.ValidFrom, ValidUntil: m.ValidUntil}, nil
+	return key, nil
 }
 
 func (m members) public() (crypto.PublicKey, error) {
@@ -271,7 +274,10 @@ func (k Key) MarshalJSON() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	m.Kid, m.ValidFrom, m.ValidUntil = k.ID, k.ValidFrom, k.ValidUntil
+	m.Kid, m.ValidFrom = k.ID, k.ValidFrom
+	if !k.ValidUntil.IsZero() {
+		m.ValidUntil = &k.ValidUntil
+	}
 	return json.Marshal(m)
 }
 
