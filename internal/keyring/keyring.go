@@ -1,0 +1,213 @@
+// Package keyring works out from a log's accepted entries which calls needed a
+// signature under security-signed/1.0, and which keys were in force for them.
+package keyring
+
+import (
+	"cmp"
+	"crypto/ed25519"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/chapd/chapd/internal/rawjson"
+	"github.com/chapd/chapd/log"
+	"github.com/chapd/chapd/log/jwk"
+)
+
+// Methods returns the methods whose entries a [Ring] needs. It passes over others.
+func Methods() []string {
+	return []string{
+		"workspace.create", "workspace.set_profiles", "workspace.invite",
+		"participant.join", "participant.leave", "participant.rotate_key", "participant.revoke_key",
+	}
+}
+
+// A Ring is the history of one workspace's keys. It checks no signature by
+// itself: its keys are as good as the entries that it was given. The zero Ring
+// is empty and ready.
+type Ring struct {
+	// switches are the entries that turned signatures on, then off, and so on.
+	switches     []int64
+	agentsExempt bool
+	participants map[string]*participant
+}
+
+type participant struct {
+	member bool
+	// credential marks one who joined with a token, which can bind a key that the log does not show.
+	credential bool
+	pinned     []jsontext.Value
+	keys       map[string][]*key // by kid, which can be used again after leaving
+}
+
+// A key is in force for the entries with since < seq ≤ until.
+type key struct {
+	jwk.Key
+	since, until int64
+}
+
+// Add takes the next entry.
+func (r *Ring) Add(e log.Entry) {
+	if e.Refused() {
+		return
+	}
+	text := func(param string) string { return rawjson.String(e.Param(param)) }
+	switch e.Method() {
+	case "workspace.create":
+		if e.Seq == 0 { // no later one can have been accepted, and it needs no signature
+			r.agentsExempt = text("signature_policy") == "humans"
+			r.setProfiles(e)
+		}
+	case "workspace.set_profiles":
+		r.setProfiles(e)
+	case "workspace.invite":
+		if p := r.participant(text("uri")); p.member {
+			p.register(e.Seq, keysIn(e)...)
+		} else {
+			p.pinned = keysIn(e)
+		}
+	case "participant.join":
+		r.participant(e.From()).join(e)
+	case "participant.leave":
+		p := r.participant(e.From())
+		p.member = false
+		for id := range p.keys {
+			p.retire(e.Seq, id)
+		}
+	case "participant.rotate_key":
+		p := r.participant(e.From())
+		p.retire(e.Seq, text("old_kid"))
+		p.register(e.Seq, e.Param("new_jwk"))
+	case "participant.revoke_key":
+		r.participant(text("target_uri")).retire(e.Seq, text("kid"))
+	}
+}
+
+func (r *Ring) setProfiles(e log.Entry) {
+	var profiles []string
+	_ = json.Unmarshal(e.Param("profiles"), &profiles) // anything else names no profile
+	signed := slices.ContainsFunc(profiles, func(id string) bool { return strings.HasPrefix(id, "security-signed/") })
+	if signed != r.signedAt(math.MaxInt64) {
+		r.switches = append(r.switches, e.Seq)
+	}
+}
+
+func (r *Ring) signedAt(seq int64) bool {
+	before, _ := slices.BinarySearch(r.switches, seq)
+	return before%2 == 1
+}
+
+func (r *Ring) participant(uri string) *participant {
+	if r.participants == nil {
+		r.participants = map[string]*participant{}
+	}
+	if r.participants[uri] == nil {
+		r.participants[uri] = &participant{keys: map[string][]*key{}}
+	}
+	return r.participants[uri]
+}
+
+func keysIn(e log.Entry) (keys []jsontext.Value) {
+	_ = json.Unmarshal(rawjson.Get(e.Param("jwks"), "keys"), &keys) // anything else holds no key
+	return keys
+}
+
+func (p *participant) join(e log.Entry) {
+	p.credential = p.credential || rawjson.String(e.Param("oidc_token")) != "" || rawjson.String(e.Param("vc_presentation")) != ""
+	if p.member {
+		return // a join is unsigned, so a second one changes no keys
+	}
+	if len(p.pinned) == 0 {
+		p.pinned = keysIn(e)
+	}
+	p.register(e.Seq, p.pinned...)
+	p.member, p.pinned = true, nil
+}
+
+func (p *participant) register(seq int64, jwks ...jsontext.Value) {
+	for _, raw := range jwks {
+		if id := rawjson.String(rawjson.Get(raw, "kid")); id != "" {
+			parsed, _ := jwk.Parse(raw) // a key that cannot be read verifies nothing
+			parsed.ID = id
+			p.keys[id] = append(p.keys[id], &key{parsed, seq, math.MaxInt64})
+		}
+	}
+}
+
+func (p *participant) retire(seq int64, id string) {
+	for _, k := range p.keys[id] {
+		k.until = min(k.until, seq)
+	}
+}
+
+// A Signer is what a ring knows of one entry's signature.
+type Signer struct {
+	// Required says that the coordinator had to verify a signature on this call.
+	Required bool
+	// Key is the sender's key in force that the sig names. It is zero if there is none.
+	Key jwk.Key
+
+	signature log.Signature
+	flaw      error
+}
+
+// Signer looks up an entry, accepted or refused, as things stood when it arrived.
+// The ring must have had the log at least up to that entry.
+func (r *Ring) Signer(e log.Entry) Signer {
+	var s Signer
+	s.signature, s.flaw = log.ParseSignature(e.Envelope())
+	signed := r.signedAt(e.Seq)
+	if !signed && !s.Signed() {
+		return s
+	}
+	from, at := e.From(), e.Seq
+	switch e.Method() {
+	case "participant.join":
+		at++ // it may be signed by a key that it brings
+	case "workspace.create", "notify.message": // the coordinator itself sends the latter
+	default:
+		s.Required = signed && (s.Signed() || !r.agentsExempt || !strings.HasPrefix(from, "agent:"))
+	}
+	if s.flaw == nil {
+		s.Key, s.flaw = cmp.Or(r.participants[from], &participant{}).find(s.signature.KeyID, at)
+	} else if strings.HasPrefix(rawjson.String(rawjson.Get(e.Envelope(), "sig")), "webauthn:") {
+		s.flaw = fmt.Errorf("checking a WebAuthn signature is an %w", errors.ErrUnsupported)
+	}
+	return s
+}
+
+func (p *participant) find(id string, seq int64) (jwk.Key, error) {
+	err := fmt.Errorf("the sender held no key with the kid %q", id)
+	if p.credential {
+		err = fmt.Errorf("the log does not show key %q, and reading one from a credential is an %w", id, errors.ErrUnsupported)
+	}
+	for _, k := range p.keys[id] {
+		if k.since < seq && seq <= k.until {
+			return k.Key, nil
+		} else if k.since < seq {
+			err = fmt.Errorf("key %q went out of force at seq %d", id, k.until)
+		}
+	}
+	return jwk.Key{}, err
+}
+
+// Signed reports whether the entry has a sig, good or bad.
+func (s Signer) Signed() bool { return !errors.Is(s.flaw, log.ErrUnsigned) }
+
+// Verify returns nil if the entry is signed by Key. The error is
+// [log.ErrUnsigned] if it has no sig, and wraps [errors.ErrUnsupported] if the
+// sig may be good but cannot be checked. Any goroutine may call it.
+func (s Signer) Verify() error {
+	if s.flaw != nil {
+		return s.flaw
+	}
+	if public, _ := s.Key.Public.(ed25519.PublicKey); !s.signature.Verify(public) {
+		return fmt.Errorf("sig is not a signature of this call by key %q", s.Key.ID)
+	}
+	return nil
+}

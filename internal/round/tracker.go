@@ -1,0 +1,236 @@
+package round
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/chapd/chapd/coordinator/rules"
+	"github.com/chapd/chapd/internal/rawjson"
+	"github.com/chapd/chapd/log"
+)
+
+// A Tracker follows the reviews of one workspace. Give it the whole log, or all
+// the entries of one task, in order.
+//
+// It forgets a task once that is settled. Only a result shows that a
+// task.complete opened no review, so in a log without results each is kept.
+type Tracker struct {
+	rule  rules.Rule
+	tasks map[string]*task
+	// next is the seq that follows, for as long as no entry has been left out.
+	next    int64
+	partial bool
+	people  map[string]bool // the human members
+	// workers are the people who have held some task that the log does not name.
+	workers map[string]bool
+}
+
+type task struct {
+	// authors are the people who may not decide. No one else counts anyway.
+	authors []string
+	round   *round
+}
+
+// New returns a tracker. A caller that leaves out the log's first entry gives the
+// workspace's review_rule, or "" if it does not know it.
+func New(rule rules.Rule) *Tracker {
+	return &Tracker{rule: rule, tasks: map[string]*task{}, people: map[string]bool{}, workers: map[string]bool{}}
+}
+
+// Add takes the next entry, and may keep its bytes. It returns nil unless the
+// entry is an accepted decide.approve, decide.override or decide.reject.
+func (t *Tracker) Add(e log.Entry) *Decision {
+	t.partial, t.next = t.partial || e.Seq != t.next, e.Seq+1
+	if e.Refused() {
+		return nil
+	}
+	if e.Seq == 0 {
+		t.rule = anyOneApproves
+	}
+	switch method := e.Method(); method {
+	case "workspace.create":
+		t.rule = cmp.Or(rules.Rule(text(e, "review_rule")), anyOneApproves)
+	case "participant.join":
+		note(t.people, e.From())
+	case "participant.leave":
+		delete(t.people, e.From())
+	case "task.create":
+		t.assign(e, "task_id", cmp.Or(text(e, "assignee"), text(e, "to")))
+	case "handoff.accept":
+		t.assign(e, "", e.From())
+	case "task.route":
+		for _, candidate := range list(e, "candidates") {
+			t.assign(e, "", candidate)
+		}
+	case "task.update":
+		t.update(e)
+	case "task.complete":
+		t.complete(e)
+	case "review.request":
+		t.request(e)
+	case "decide.approve", "decide.override", "decide.reject":
+		return t.decide(e, method)
+	case "abstain.declare":
+		t.settle(e, text(e, "task_id"), "ended by an abstention")
+	case "control.cancel":
+		t.settle(e, text(e, "task_id"), "cancelled")
+	case "control.supersede":
+		t.settle(e, text(e, "task_id"), "superseded")
+		t.assign(e, "new_task_id", rawjson.String(rawjson.Get(e.Param("successor_task"), "assignee")))
+	case "escalate.raise":
+		t.settle(e, text(e, "original_task_id"), "escalated")
+		t.assign(e, "new_task_id", rawjson.String(rawjson.Get(e.Param("new_task"), "assignee")))
+	}
+	return nil
+}
+
+// assign notes who was given a task. No envelope ties a new task to its id; the
+// named field of a result does.
+func (t *Tracker) assign(e log.Entry, idField, assignee string) {
+	if !rules.IsHuman(assignee) {
+		return
+	}
+	if id := rawjson.String(rawjson.Get(e.Result, idField)); id != "" {
+		t.task(id).addAuthor(assignee)
+	} else {
+		t.workers[assignee] = true
+	}
+}
+
+func (t *Tracker) task(id string) *task {
+	if t.tasks[id] == nil {
+		t.tasks[id] = &task{}
+	}
+	return t.tasks[id]
+}
+
+func (k *task) addAuthor(uri string) {
+	if rules.IsHuman(uri) {
+		k.authors = union(k.authors, uri)
+	}
+}
+
+func (t *Tracker) settle(e log.Entry, id, how string) {
+	if k := t.tasks[id]; k != nil {
+		k.round.fail(e, how)
+		delete(t.tasks, id)
+	}
+}
+
+func (t *Tracker) update(e log.Entry) {
+	id := text(e, "task_id")
+	switch state := text(e, "state"); state {
+	case rules.StateInProgress:
+		if k := t.tasks[id]; k != nil {
+			k.round.fail(e, "withdrawn")
+		}
+	case rules.StateCompleted:
+		t.assign(e, "", e.From())
+		fallthrough
+	case rules.StateDeclined, rules.StateCancelled:
+		t.settle(e, id, "cut short")
+	}
+}
+
+// open starts a round, in which no earlier vote counts.
+func (k *task) open(e log.Entry, r round) {
+	k.round.fail(e, "replaced by another")
+	r.request, r.draft = e, log.Digest(draftIn(e))
+	r.output, k.round = r.draft, &r
+}
+
+func (t *Tracker) complete(e log.Entry) {
+	id := text(e, "task_id")
+	if resultState(e) == rules.StateCompleted {
+		t.settle(e, id, "cut short")
+		return
+	}
+	k := t.task(id)
+	k.addAuthor(e.From())
+	r := round{rule: t.rule, reviewersUnknown: true, presumed: e.Result == nil}
+	if last := k.round; last != nil {
+		r.rule, r.ruleDoubtful, r.reviewers, r.reviewersUnknown = last.rule, last.ruleDoubtful, last.reviewers, last.reviewersUnknown
+	} else if t.rule == allApprove && !t.partial { // no other rule needs the names
+		r.reviewers, r.reviewersUnknown = slices.Collect(maps.Keys(t.people)), false
+	}
+	r.reviewers = slices.DeleteFunc(slices.Clone(r.reviewers), func(uri string) bool {
+		return uri == e.From() || slices.Contains(k.authors, uri)
+	})
+	k.open(e, r)
+}
+
+func (t *Tracker) request(e log.Entry) {
+	k, from := t.task(text(e, "task_id")), e.From()
+	rule, to := rules.Rule(text(e, "rule")), list(e, "to")
+	r := k.round
+	same := r != nil && !r.ended && r.draft == log.Digest(draftIn(e)) && (rule == "" || r.rule == "" || rule == r.rule)
+	// An author cannot amend the review that task.complete opens, so then it opened none.
+	if same && (!r.presumed || r.request.From() != from) {
+		r.rule, r.reviewers = cmp.Or(r.rule, rule), union(r.reviewers, to...)
+		return
+	}
+	// Asking for a review makes nobody an author, but being the assignee does.
+	if t.partial || t.workers[from] {
+		k.addAuthor(from)
+	}
+	k.open(e, round{
+		rule: cmp.Or(rule, t.rule), ruleDoubtful: rule == "" && t.rule != anyOneApproves && e.Result == nil,
+		reviewers: to, reviewersUnknown: same && rule != allApprove && t.rule != allApprove,
+	})
+}
+
+func (t *Tracker) decide(e log.Entry, method string) *Decision {
+	id := text(e, "task_id")
+	d, k := &Decision{}, t.tasks[id]
+	if k != nil && k.round != nil && !k.round.ended {
+		d.round = k.round
+		d.round.presumed = false
+	}
+	switch {
+	case method == "decide.reject":
+		d.void = "the draft was rejected"
+		d.round.fail(e, "rejected")
+		if string(e.Param("request_revision")) != "true" {
+			delete(t.tasks, id)
+		}
+		return d
+	case d.round == nil && !rules.IsHuman(e.From()):
+		d.void = e.From() + " is not a person"
+		return d
+	case d.round == nil:
+		return d
+	}
+	d.void = d.round.whyVoid(e, k.authors)
+	if method == "decide.override" {
+		d.round = d.round.override(e, d.void == "")
+	} else {
+		d.round.approve(e, d.void == "")
+	}
+	if k.round.ended {
+		delete(t.tasks, id)
+	}
+	return d
+}
+
+func note(people map[string]bool, uri string) {
+	if rules.IsHuman(uri) {
+		people[uri] = true
+	}
+}
+
+func text(e log.Entry, param string) string { return rawjson.String(e.Param(param)) }
+
+// list reads a param that is one URI or a list of them.
+func list(e log.Entry, param string) (uris []string) {
+	if one := text(e, param); one != "" {
+		return []string{one}
+	}
+	if json.Unmarshal(e.Param(param), &uris) != nil {
+		return nil
+	}
+	slices.Sort(uris)
+	return slices.Compact(uris)
+}
