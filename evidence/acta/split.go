@@ -51,12 +51,14 @@ func Split(file string, r io.Reader) iter.Seq2[Text, error] {
 		for number := 1; ; number++ {
 			text := Text{File: file, Line: number}
 			raw, err := appendLine(nil, lines)
-			for open := leavesOpen(raw); open && err == nil; number++ {
-				var next []byte
-				if next, err = lines.Peek(1); err != nil || next[0] == '{' {
-					break
+			if leavesOpen(raw) {
+				for ; err == nil; number++ {
+					var next []byte
+					if next, err = lines.Peek(1); err != nil || next[0] == '{' {
+						break
+					}
+					raw, err = appendLine(raw, lines)
 				}
-				raw, err = appendLine(raw, lines)
 			}
 			if err != nil && !errors.Is(err, io.EOF) {
 				yield(Text{}, err)

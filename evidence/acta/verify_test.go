@@ -90,8 +90,8 @@ func signed(changes ...string) string {
 	return envelope(payload, "EdDSA", ed25519.Sign(key.Key, []byte(payload)))
 }
 
-func flat(changes ...string) string {
-	body := edit(`{"type":"decision_receipt","algorithm":"ed25519","kid":"`+key.ID+`","issued_at":"2026-03-01T00:00:00Z","payload":{"decision":"deny","tool":"t"}}`, changes...)
+func flat() string {
+	body := edit(`{"type":"decision_receipt","algorithm":"ed25519","kid":"`+key.ID+`","issued_at":"2026-03-01T00:00:00Z","payload":{"decision":"deny","tool":"t"}}`)
 	return edit(body, "signature", fmt.Sprintf(`"%x"`, ed25519.Sign(key.Key, []byte(body))))
 }
 

@@ -106,7 +106,7 @@ func (m members) public() (crypto.PublicKey, error) {
 	case m.Kty == "":
 		return nil, errors.New(`not a JWK: it has no "kty"`)
 	case m.Use != "" && m.Use != "sig":
-		return nil, fmt.Errorf(`%w: the key's "use" is %.20q, not "sig"`, errors.ErrUnsupported, m.Use)
+		return nil, unsupported(fmt.Sprintf(`the key's "use" is %.20q, not "sig"`, m.Use))
 	case m.Kty == "OKP" && m.Crv == "Ed25519":
 		x, err := decode("x", m.X, ed25519.PublicKeySize)
 		if err != nil {
@@ -124,9 +124,14 @@ func (m members) public() (crypto.PublicKey, error) {
 		}
 		return mldsa.NewPublicKey(mldsa.MLDSA65(), pub)
 	}
-	return nil, fmt.Errorf("%w: the key (kty %.20q, crv %.20q) is not Ed25519, P-256, P-384 or ML-DSA-65",
-		errors.ErrUnsupported, m.Kty, m.Crv)
+	return nil, unsupported(fmt.Sprintf("the key (kty %.20q, crv %.20q) is not Ed25519, P-256, P-384 or ML-DSA-65", m.Kty, m.Crv))
 }
+
+// unsupported is [errors.ErrUnsupported] in words that name the cause.
+type unsupported string
+
+func (e unsupported) Error() string { return string(e) }
+func (e unsupported) Unwrap() error { return errors.ErrUnsupported }
 
 func (m members) point(curve elliptic.Curve) (crypto.PublicKey, error) {
 	size := curve.Params().BitSize / 8

@@ -50,11 +50,13 @@ func ParseSet(text []byte) (Set, error) {
 		return Set{key}, nil
 	}
 	var set Set
+	passedOver := errors.New("it is empty")
 	taken := map[string]bool{}
 	for i, m := range document.Keys {
 		key, err := m.key()
 		switch {
 		case errors.Is(err, errors.ErrUnsupported):
+			passedOver = err
 			continue
 		case err != nil:
 			return nil, fmt.Errorf("key %d of the set: %w", i+1, err)
@@ -64,7 +66,7 @@ func ParseSet(text []byte) (Set, error) {
 		set, taken[key.ID] = append(set, key), true
 	}
 	if len(set) == 0 {
-		return nil, errors.New("the JWK Set holds no Ed25519, P-256, P-384 or ML-DSA-65 signing key")
+		return nil, fmt.Errorf("the JWK Set holds no usable key: %w", passedOver)
 	}
 	return set, nil
 }
