@@ -22,6 +22,10 @@ const maxStoredDepth = 1000
 
 const maxSafeInteger = 1<<53 - 1
 
+// maxNumberLength keeps numbers within the digits that strconv, and so jcs,
+// reads correctly: 7 written with 801 zeros and "e-801" would become 0.07.
+const maxNumberLength = 800
+
 var (
 	// ErrSyntax is wrapped by errors about text that is not JSON at all.
 	ErrSyntax = errors.New("not valid JSON")
@@ -64,8 +68,12 @@ func inspect(raw []byte, maxDepth int, wholeNumbers bool) error {
 		if err != nil {
 			return explain(raw, err)
 		}
-		if kind == '0' && wholeNumbers {
-			if number := token.String(); !isSafeInteger(number) {
+		if kind == '0' {
+			switch number := token.String(); {
+			case len(number) > maxNumberLength:
+				return fmt.Errorf("%.200s: the number is longer than the limit of %d characters; send it as a string",
+					place(decoder.StackPointer()), maxNumberLength)
+			case wholeNumbers && !isSafeInteger(number):
 				return fmt.Errorf("%.200s: %.40s is not a whole number within ±%d; send it as a string",
 					place(decoder.StackPointer()), number, maxSafeInteger)
 			}

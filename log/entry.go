@@ -163,6 +163,9 @@ func (w *writtenEntry) fill(e *Entry) (err error) {
 	if e.Arrived, err = time.Parse(time.RFC3339, rawjson.String(w.Arrived)); err != nil {
 		return errors.New("arrived is not an RFC 3339 time")
 	}
+	if year := e.Arrived.UTC().Year(); year < 0 || year > 9999 {
+		return errors.New("arrived has no RFC 3339 form in UTC")
+	}
 	if !absent(w.Prev) {
 		if e.Prev, err = ParseHash(rawjson.String(w.Prev)); err != nil {
 			return fmt.Errorf("prev_hash: %w", err)
