@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"unicode/utf8"
 
 	"github.com/fxamacker/cbor/v2"
 	"golang.org/x/mod/sumdb/tlog"
@@ -82,8 +83,8 @@ func (s *Signer) Receipt(c Checkpoint, seq int64, hashes []tlog.Hash) ([]byte, e
 // Statement returns a SCITT signed statement whose payload is the entry's
 // record. The log key signs it, whoever is named as issuer.
 func (s *Signer) Statement(issuer, workspace string, e log.Entry) ([]byte, error) {
-	if issuer == "" || workspace == "" || len(e.Record) == 0 {
-		return nil, errors.New("a statement needs an issuer, a workspace and an entry")
+	if issuer == "" || workspace == "" || !utf8.ValidString(issuer) || !utf8.ValidString(workspace) || len(e.Record) == 0 {
+		return nil, errors.New("a statement needs an entry, and an issuer and a workspace in UTF-8")
 	}
 	message := s.sign1(protectedHeader{Claims: claims{issuer, workspace}, ContentType: statementType}, e.Record)
 	message.Payload = e.Record
