@@ -1,3 +1,156 @@
 package main
 
-type verifyLogCommand struct{}
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/chapd/chapd/evidence"
+	"github.com/chapd/chapd/internal/plain"
+	"github.com/chapd/chapd/internal/progress"
+	"github.com/chapd/chapd/internal/textfile"
+	"github.com/chapd/chapd/log/proof"
+)
+
+type verifyLogCommand struct {
+	File string `arg:"" help:"An export from chapd or another CHAP coordinator; - is standard input."`
+	checkpointFlags
+	JSON bool `help:"Print the report as JSON."`
+}
+
+func (c *verifyLogCommand) Run(ctx context.Context) error {
+	report, err := c.verify(ctx)
+	if err == nil && c.JSON {
+		err = printJSON(report)
+	} else if err == nil {
+		title := fmt.Sprintf("workspace %.200q, entries %d (refused calls %d)", report.Workspace, report.Entries, report.Refusals)
+		err = printReport(title, report.Findings, func(c evidence.Check) string { return c.Name })
+	}
+	if err != nil {
+		return exitError{exitUnknown, err}
+	}
+	return exitWith(report.Outcome)
+}
+
+func (c *verifyLogCommand) verify(ctx context.Context) (*evidence.LogReport, error) {
+	if err := oneFromStdin(&c.File, c.Checkpoint, c.LogKey); err != nil {
+		return nil, err
+	}
+	anchor, err := c.anchor()
+	if err != nil {
+		return nil, err
+	}
+	export, err := progress.Open(c.File, "Checking the log")
+	if err != nil {
+		return nil, err
+	}
+	defer export.Close()
+	return evidence.VerifyLog(ctx, export, anchor)
+}
+
+// checkpointFlags are pointers, so that an unset shell variable is a mistake and
+// not a check that was silently left out.
+type checkpointFlags struct {
+	Checkpoint *string  `placeholder:"FILE" help:"A checkpoint saved earlier, which the log must begin with."`
+	LogKey     *string  `placeholder:"KEY" help:"The key that signs checkpoints (from /log-key), or a file that holds it."`
+	Witness    []string `placeholder:"KEY" sep:"none" help:"A witness that must have cosigned: its key, or a file that holds it. May be repeated."`
+}
+
+const maxNoteBytes = 1 << 20
+
+// anchor returns nil if none of the flags is given.
+func (f *checkpointFlags) anchor() (*evidence.Anchor, error) {
+	if f.Checkpoint == nil && (f.LogKey != nil || f.Witness != nil) {
+		return nil, errors.New("with a whole log, --log-key and --witness check nothing without --checkpoint")
+	} else if f.Checkpoint == nil {
+		return nil, nil
+	}
+	trust, err := f.trust()
+	if err != nil {
+		return nil, err
+	}
+	signed, err := textfile.Read(*f.Checkpoint, maxNoteBytes)
+	if err != nil {
+		return nil, fmt.Errorf("--checkpoint: %w", err)
+	}
+	return &evidence.Anchor{Checkpoint: string(signed), Trust: trust}, nil
+}
+
+func (f *checkpointFlags) trust() (trust evidence.Trust, err error) {
+	if f.LogKey == nil {
+		return trust, errors.New("a checkpoint or a proof needs --log-key: the key from the server's /log-key, as you saved it")
+	}
+	if trust.LogKey, err = readNoteKey(*f.LogKey, proof.NewVerifier); err != nil {
+		return trust, fmt.Errorf("--log-key: %w", err)
+	}
+	for _, key := range f.Witness {
+		witness, err := readNoteKey(key, proof.ParseWitness)
+		if err != nil {
+			return trust, fmt.Errorf("--witness: %w", err)
+		}
+		trust.Witnesses = append(trust.Witnesses, witness)
+	}
+	return trust, nil
+}
+
+// readNoteKey parses a flag's value as a key, or else the file that it names.
+func readNoteKey[K any](value string, parse func(string) (K, error)) (K, error) {
+	key, notKey := parse(strings.TrimSpace(value))
+	if notKey == nil {
+		return key, nil
+	}
+	text, err := textfile.Read(value, maxNoteBytes)
+	if err != nil {
+		return key, fmt.Errorf("neither a key (%w) nor a file (%w)", notKey, err)
+	}
+	return parse(strings.TrimSpace(string(text)))
+}
+
+func oneFromStdin(files ...*string) error {
+	if len(slices.DeleteFunc(files, func(name *string) bool { return name == nil || *name != "-" })) > 1 {
+		return errors.New("only one input can be - (standard input)")
+	}
+	return nil
+}
+
+// exitWith gives the status for outcomes that must all hold.
+func exitWith(outcomes ...evidence.Outcome) error {
+	switch {
+	case slices.Contains(outcomes, evidence.Fails):
+		return exitError{status: exitFailed}
+	case slices.ContainsFunc(outcomes, func(o evidence.Outcome) bool { return o != evidence.Holds }):
+		return exitError{status: exitUnknown}
+	}
+	return nil
+}
+
+var outcomeWords = map[evidence.Outcome]string{
+	evidence.Holds: "holds", evidence.Fails: "FAILS", evidence.CannotTell: "CANNOT TELL", evidence.Skipped: "skipped",
+}
+
+func printReport(title string, f evidence.Findings, label func(evidence.Check) string, story ...string) error {
+	var out strings.Builder
+	line := func(format string, args ...any) { out.WriteString(plain.Line(fmt.Sprintf(format, args...)) + "\n") }
+	line("%s: %s", outcomeWords[f.Outcome], title)
+	for _, c := range f.Checks {
+		line("  %-12s %-11s  %s", label(c), outcomeWords[c.Outcome], c.Detail)
+	}
+	list := func(heading string, items []string) {
+		if len(items) > 0 {
+			line("%s:", heading)
+		}
+		for _, item := range items {
+			line("  - %s", item)
+		}
+	}
+	list("Votes that count", story)
+	list("Note", f.Notes)
+	if f.Outcome != evidence.Fails {
+		list("Not established", f.NotEstablished)
+	}
+	_, err := os.Stdout.WriteString(out.String())
+	return err
+}

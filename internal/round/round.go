@@ -82,7 +82,7 @@ func (d *Decision) Outcome() Outcome {
 	case r.ruleDoubtful:
 		o.Status, o.Reason = CannotTell, fmt.Sprintf("the request names no rule, and coordinators differ on whether the workspace's %s, which was not met, then holds", r.rule)
 	default:
-		o.Reason = fmt.Sprintf("the rule %s was not met: approvals by people who count: %d", r.rule, len(approvers))
+		o.Reason = fmt.Sprintf("the rule %s was not met; people whose approval counts: %d", r.rule, len(approvers))
 	}
 	return o
 }
@@ -129,7 +129,7 @@ func orNull(value []byte) []byte {
 
 // whyVoid says why an approval or an override counts for nothing, or "".
 func (r *round) whyVoid(e log.Entry, authors []string) string {
-	from, declared := e.From(), rawjson.Text(orNull(e.Param("approved_artefact_digest")))
+	from, declared := e.From(), rawjson.Text(e.Param("approved_artefact_digest"))
 	switch {
 	case !rules.IsHuman(from):
 		return from + " is not a person"
@@ -149,11 +149,11 @@ func (r *round) approve(e log.Entry, counts bool) {
 	if counts && !slices.ContainsFunc(r.votes, func(vote log.Entry) bool { return vote.From() == from }) {
 		r.votes = append(r.votes, e)
 	}
-	// Whether the coordinator went on waiting decides only how long the round is kept.
-	if state := resultState(e); state != "" {
-		r.ended = state != rules.StateReviewRequested
-	} else {
-		r.ended = r.rule.Met(r.reviewers, r.approvers)
+	// A result decides how long the round is kept, and can cast doubt. It meets no rule.
+	met, state := r.rule.Met(r.reviewers, r.approvers), resultState(e)
+	r.ended = state == rules.StateCompleted || (state == "" && met)
+	if r.ended && !met && r.request.Method() == "task.complete" {
+		r.reviewersUnknown = true // some who seemed to be reviewers may have been authors
 	}
 }
 
@@ -182,13 +182,7 @@ func (r *round) fail(e log.Entry, how string) {
 
 func resultState(e log.Entry) string { return rawjson.String(rawjson.Get(e.Result, "state")) }
 
-// union never changes the array that it is given.
+// union returns a new, sorted list.
 func union(list []string, more ...string) []string {
-	list = slices.Clip(list)
-	for _, item := range more {
-		if !slices.Contains(list, item) {
-			list = append(list, item)
-		}
-	}
-	return list
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(list, more))))
 }

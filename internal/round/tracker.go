@@ -54,7 +54,9 @@ func (t *Tracker) Add(e log.Entry) *Decision {
 	case "workspace.create":
 		t.rule = cmp.Or(rules.Rule(text(e, "review_rule")), anyOneApproves)
 	case "participant.join":
-		note(t.people, e.From())
+		if rules.IsHuman(e.From()) {
+			t.people[e.From()] = true
+		}
 	case "participant.leave":
 		delete(t.people, e.From())
 	case "task.create":
@@ -78,11 +80,9 @@ func (t *Tracker) Add(e log.Entry) *Decision {
 	case "control.cancel":
 		t.settle(e, text(e, "task_id"), "cancelled")
 	case "control.supersede":
-		t.settle(e, text(e, "task_id"), "superseded")
-		t.assign(e, "new_task_id", rawjson.String(rawjson.Get(e.Param("successor_task"), "assignee")))
+		t.replace(e, text(e, "task_id"), "successor_task", "superseded")
 	case "escalate.raise":
-		t.settle(e, text(e, "original_task_id"), "escalated")
-		t.assign(e, "new_task_id", rawjson.String(rawjson.Get(e.Param("new_task"), "assignee")))
+		t.replace(e, text(e, "original_task_id"), "new_task", "escalated")
 	}
 	return nil
 }
@@ -118,6 +118,17 @@ func (t *Tracker) settle(e log.Entry, id, how string) {
 		k.round.fail(e, how)
 		delete(t.tasks, id)
 	}
+}
+
+// replace settles a task in favour of the one that the named param describes.
+func (t *Tracker) replace(e log.Entry, id, param, how string) {
+	if old := t.tasks[id]; old != nil && old.round != nil {
+		for _, author := range old.authors {
+			t.assign(e, "new_task_id", author)
+		}
+	}
+	t.assign(e, "new_task_id", rawjson.String(rawjson.Get(e.Param(param), "assignee")))
+	t.settle(e, id, how)
 }
 
 func (t *Tracker) update(e log.Entry) {
@@ -215,12 +226,6 @@ func (t *Tracker) decide(e log.Entry, method string) *Decision {
 	return d
 }
 
-func note(people map[string]bool, uri string) {
-	if rules.IsHuman(uri) {
-		people[uri] = true
-	}
-}
-
 func text(e log.Entry, param string) string { return rawjson.String(e.Param(param)) }
 
 // list reads a param that is one URI or a list of them.
@@ -231,6 +236,5 @@ func list(e log.Entry, param string) (uris []string) {
 	if json.Unmarshal(e.Param(param), &uris) != nil {
 		return nil
 	}
-	slices.Sort(uris)
-	return slices.Compact(uris)
+	return union(uris)
 }

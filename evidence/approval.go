@@ -1,0 +1,294 @@
+package evidence
+
+import (
+	"context"
+	"crypto/sha512"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/chapd/chapd/evidence/trace"
+	"github.com/chapd/chapd/internal/number"
+	"github.com/chapd/chapd/internal/rawjson"
+	"github.com/chapd/chapd/internal/round"
+	"github.com/chapd/chapd/log"
+	"github.com/chapd/chapd/log/jwk"
+	"github.com/chapd/chapd/rpc/client"
+)
+
+// A Verdict is TRACE's judgement of a reference. It is narrower than an [Outcome]:
+// one vote of an unmet quorum is Confirmed, and authorises nothing.
+type Verdict string
+
+// The verdicts, in the order in which they are tried.
+const (
+	Unconfirmed   Verdict = "approval-unconfirmed"
+	Contradicted  Verdict = "approval-contradicted"
+	NotAnApproval Verdict = "not-an-approval"
+	Confirmed     Verdict = "approval-confirmed"
+)
+
+// ApprovalOptions say what a relying party trusts and demands.
+type ApprovalOptions struct {
+	Record trace.Options
+	// AcceptOverride lets a decide.override stand as an approval.
+	AcceptOverride bool
+	// Action, if not nil, is the JSON of what was done, which must be what was
+	// approved. Numbers that CHAP cannot carry may be plain or wrapped.
+	Action []byte
+	// Approver, if set, must be among the people whose votes count.
+	Approver string
+	// ApproverKeys, if any, are pinned: one must have signed a vote that counts,
+	// and that vote must be Approver's if Approver is set.
+	ApproverKeys jwk.Set
+}
+
+// An Approval is the report on one reference. Act on its Outcome. A nil answer
+// means that the evidence cannot tell, or that the question did not arise.
+type Approval struct {
+	RecordVerifies    bool    `json:"trace_record_verifies"`
+	ReferenceResolves bool    `json:"reference_resolves"`
+	DigestMatches     *bool   `json:"digest_matches"`
+	Decision          *string `json:"decision"`
+	// ChainReplays is, for a proof, whether that holds.
+	ChainReplays *bool   `json:"chain_replays"`
+	Verdict      Verdict `json:"verdict"`
+	// ReviewCompleted is whether people met the rule of the decision's round.
+	ReviewCompleted *bool `json:"review_completed"`
+	ActionMatches   *bool `json:"action_matches"`
+
+	// Profile is the record's, once it verifies.
+	Profile          string        `json:"profile,omitzero"`
+	AcceptedProfiles []string      `json:"accepted_profiles"`
+	Reference        log.Reference `json:"reference,omitzero"`
+	// Entry is the entry that the reference resolves to.
+	Entry *Vote `json:"entry,omitzero"`
+	// Review is set when ReviewCompleted is true.
+	Review *Review `json:"review,omitzero"`
+	Findings
+}
+
+// A Review is a round whose rule people met.
+type Review struct {
+	Rule      string   `json:"rule"`
+	Approvers []string `json:"approvers"`
+	// Votes are the approvers' entries. A proof shows only its own.
+	Votes []Vote `json:"votes"`
+	// OutputDigest is the digest of the draft, or of what an override made of it.
+	OutputDigest log.Hash `json:"output_digest"`
+}
+
+const (
+	methodApprove  = "decide.approve"
+	methodOverride = "decide.override"
+	methodReject   = "decide.reject"
+)
+
+var verbs = map[string]string{methodApprove: "approved", methodOverride: "approved with edits", methodReject: "rejected"}
+
+// VerifyApproval verifies a TRACE record, and reports on each approval that it
+// cites. There is always a report, and all must hold. An error means that nothing
+// was decided: the record, the action or the source could not be read.
+func VerifyApproval(ctx context.Context, record []byte, source Source, options ApprovalOptions) ([]Approval, error) {
+	v := verification{ApprovalOptions: options}
+	if v.record, v.recordFault = trace.Verify(record, options.Record); errors.Is(v.recordFault, trace.ErrUnreadable) {
+		return nil, v.recordFault
+	}
+	if options.Action != nil {
+		action, err := number.EnsureWrapped(options.Action)
+		if err != nil {
+			return nil, fmt.Errorf("the action cannot be read: %w", err)
+		}
+		v.action = log.Digest(action)
+	}
+	references := slices.DeleteFunc(v.record.References, func(r log.Reference) bool { return r.Rel != log.RelApproval })
+	if len(references) == 0 {
+		return []Approval{v.judge(log.Reference{}, &citation{missing: "the record has no " + log.RelApproval + " reference"})}, nil
+	}
+	var seqs []int64
+	for _, reference := range references {
+		if seq, err := log.ParseID(reference.ID); err == nil {
+			seqs = append(seqs, seq)
+		}
+	}
+	slices.Sort(seqs)
+	cited, err := source.resolve(ctx, slices.Compact(seqs))
+	if err != nil {
+		return nil, err
+	}
+	approvals := make([]Approval, len(references))
+	for i, reference := range references {
+		if seq, err := log.ParseID(reference.ID); err != nil {
+			approvals[i] = v.judge(reference, &citation{missing: err.Error()})
+		} else {
+			approvals[i] = v.judge(reference, cited[seq])
+		}
+	}
+	return approvals, nil
+}
+
+type verification struct {
+	ApprovalOptions
+	record      trace.Record
+	recordFault error
+	action      log.Hash
+}
+
+// judge takes the six steps of TRACE's cross-walk for CHAP, and then chapd's own.
+func (v *verification) judge(reference log.Reference, c *citation) Approval {
+	a := Approval{Reference: reference, Verdict: Unconfirmed, AcceptedProfiles: []string{trace.Profile}}
+	a.add(v.checkRecord())
+	if v.recordFault == nil {
+		a.RecordVerifies, a.Profile = true, v.record.Profile
+	}
+	if len(c.findings.Checks) > 0 {
+		a.ChainReplays = c.findings.Checks[0].answer()
+	}
+	noteOtherWorkspace(&a, c)
+	if c.entry == nil {
+		a.add(check("reference", CannotTell, "%s", c.missing))
+		a.add(c.findings.Checks...)
+		return a
+	}
+	a.ReferenceResolves, a.Decision, a.Entry = true, new(c.entry.Method()), new(v.describe(*c.entry, c))
+	digest, decision := checkDigest(reference, *c.entry), v.checkDecision(*c.entry)
+	a.DigestMatches = digest.answer()
+	a.add(check("reference", Holds, "%s", a.Entry), digest)
+	a.add(c.findings.Checks...)
+	a.add(decision)
+	switch {
+	case digest.Outcome == Fails || c.findings.Checks[0].Outcome == Fails:
+		a.Verdict = Contradicted
+	case a.ChainReplays == nil: // it stays unconfirmed
+	case decision.Outcome == Fails:
+		a.Verdict = NotAnApproval
+	default:
+		a.Verdict = Confirmed
+	}
+	// What false evidence says of a review is not worth repeating.
+	if c.review != nil && digest.Outcome == Holds && c.findings.Outcome != Fails && a.ChainReplays != nil {
+		v.judgeReview(&a, c)
+	}
+	return a
+}
+
+func (v *verification) checkRecord() Check {
+	const name = "record"
+	if errors.Is(v.recordFault, trace.ErrTooOld) {
+		return check(name, Fails, "%v; check it as of an earlier time with --at, or turn the limit off with --max-age 0", v.recordFault)
+	} else if v.recordFault != nil {
+		return check(name, Fails, "%v", v.recordFault)
+	}
+	c := check(name, Holds, "%s issued it at %s, under pinned key %s", v.record.Subject, v.issued().Format(time.RFC3339), v.record.Confirmation.Key.Thumbprint())
+	if !v.Record.At.IsZero() {
+		c.Detail += "; checked as of " + v.Record.At.UTC().Format(time.RFC3339)
+	}
+	return c
+}
+
+func (v *verification) issued() time.Time { return time.Unix(v.record.IssuedAt, 0).UTC() }
+
+// noteOtherWorkspace decides nothing, because the digest covers the call's own workspace.
+func noteOtherWorkspace(a *Approval, c *citation) {
+	if named, err := client.ForResolver(a.Reference.Resolver); err == nil && c.workspace != "" && named.Workspace != c.workspace {
+		a.note("the reference's resolver names workspace %q, but the evidence is from %q", named.Workspace, c.workspace)
+	}
+}
+
+func checkDigest(reference log.Reference, e log.Entry) Check {
+	const name = "digest"
+	actual := e.Digest().String()
+	if strings.HasPrefix(reference.Digest, "sha384:") {
+		actual = fmt.Sprintf("sha384:%x", sha512.Sum384(e.Record))
+	}
+	switch reference.Digest {
+	case "":
+		return check(name, Fails, "the reference has no digest, so nothing ties it to this entry")
+	case actual:
+		return check(name, Holds, "the call is the one that the record cites, %s", actual)
+	}
+	return check(name, Fails, "the record cites %s, but the call in that place is %s", reference.Digest, actual)
+}
+
+func (v *verification) checkDecision(e log.Entry) Check {
+	const name = "decision"
+	switch method := e.Method(); {
+	case e.Refused():
+		return check(name, Fails, "the coordinator refused this %s", method)
+	case method == methodOverride && !v.AcceptOverride:
+		return check(name, Fails, "%s changed the draft, and counts as an approval only with --accept-override", method)
+	case method != methodApprove && method != methodOverride:
+		return check(name, Fails, "%s is not an approval", method)
+	default:
+		return check(name, Holds, "%s is an approval", method)
+	}
+}
+
+// judgeReview says what an authentic decision authorises.
+func (v *verification) judgeReview(a *Approval, c *citation) {
+	r := c.review
+	met := check("review", CannotTell, "%s", r.Reason)
+	switch r.Status {
+	case round.NotMet:
+		met.Outcome = Fails
+	case round.Met:
+		met = check("review", Holds, "the rule %s was met by %s, for %s", r.Rule, strings.Join(r.approvers, ", "), r.Output)
+		a.Review = &Review{Rule: string(r.Rule), Approvers: r.approvers, OutputDigest: r.Output}
+		for _, vote := range r.Votes {
+			a.Review.Votes = append(a.Review.Votes, v.describe(vote, c))
+		}
+	}
+	a.add(met)
+	a.ReviewCompleted = met.answer()
+	if v.Action != nil {
+		action := v.checkAction(*c.entry, r)
+		a.add(action)
+		a.ActionMatches = action.answer()
+	}
+	if v.Approver != "" || len(v.ApproverKeys) > 0 {
+		a.add(v.checkApprover(c))
+	}
+	if a.Review != nil {
+		v.qualify(a, c)
+	}
+}
+
+func (v *verification) checkAction(e log.Entry, r *review) Check {
+	const name = "action"
+	switch {
+	case e.Method() == methodReject:
+		return check(name, Fails, "nothing was approved")
+	case r.Output == log.Hash{}:
+		return check(name, CannotTell, "the evidence does not show what was approved")
+	case r.Output != v.action:
+		return check(name, Fails, "the action is %s, but the decision is for %s", v.action, r.Output)
+	}
+	return check(name, Holds, "the action is the one that the decision is for")
+}
+
+// qualify says where the evidence for a completed review stops.
+func (v *verification) qualify(a *Approval, c *citation) {
+	votes := a.Review.Votes
+	last := votes[len(votes)-1]
+	if last.Seq > a.Entry.Seq {
+		a.note("the record cites a vote that did not complete the review: the rule was met only at seq %d", last.Seq)
+	}
+	if last.Arrived.Truncate(time.Second).After(v.issued()) {
+		a.note("the record was issued at %s, before the review was completed at %s", v.issued().Format(time.RFC3339), log.FormatTime(last.Arrived))
+	}
+	some := func(states ...SignatureState) bool {
+		return slices.ContainsFunc(votes, func(vote Vote) bool { return slices.Contains(states, vote.Signature) })
+	}
+	unbound := slices.ContainsFunc(c.review.Votes, func(e log.Entry) bool { return rawjson.Text(e.Param("approved_artefact_digest")) == "" })
+	a.leaveOpen(true, "that the approval was checked before the action ran, or was used only once")
+	a.leaveOpen(v.Action == nil, "that the action that ran is the one approved: give it with --action")
+	a.leaveOpen(unbound, "which draft the approver saw: a vote has no approved_artefact_digest")
+	a.leaveOpen(some(Unsigned, Unverified), "who really decided: a vote has no verified signature, so its sender is the operator's word")
+	a.leaveOpen(c.keys == nil && some(Unverified), "whose signature the decision bears: a proof shows no keys, so only one pinned with --approver-key can be checked")
+	a.leaveOpen(c.keys == nil && some(Pinned), "that the pinned key had not been revoked or rotated out: a proof shows no key history")
+	a.leaveOpen(some(Verified), "who holds the key that signed: the log names it; pin it with --approver-key")
+	a.NotEstablished = append(a.NotEstablished, c.findings.NotEstablished...)
+	a.leaveOpen(true, "that the record's key is unrevoked, or that its claims about the runtime are true")
+}

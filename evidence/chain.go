@@ -1,0 +1,52 @@
+package evidence
+
+import (
+	"cmp"
+	"errors"
+
+	"github.com/chapd/chapd/log"
+)
+
+// chainCheck replays a hash chain that may have been turned on late, or never.
+type chainCheck struct {
+	chain log.Chain
+	// unchained counts the entries at the start that have no prev_hash.
+	unchained int64
+	first     error
+}
+
+func (c *chainCheck) add(e log.Entry) {
+	position := c.chain.Size()
+	err := c.chain.Add(e)
+	if err != nil && position == c.unchained && e.Seq == position {
+		if errors.Is(err, log.ErrUnchained) {
+			c.unchained++
+			return
+		}
+		if e.Seq = 0; new(log.Chain).Add(e) == nil {
+			return // the chain starts here
+		}
+	}
+	c.first = cmp.Or(c.first, err)
+}
+
+func (c *chainCheck) finish(head *log.Hash) Check {
+	const name = "chain"
+	size := c.chain.Size()
+	if c.first == nil && head != nil && (c.unchained < size || *head != log.Hash{}) {
+		c.first = c.chain.CheckHead(*head)
+	}
+	switch {
+	case c.first != nil:
+		return faulted(name, c.first)
+	case size == 0:
+		return check(name, CannotTell, "the log has no entries")
+	case c.unchained == size:
+		return check(name, CannotTell, "the log was kept with its chain off, so nothing shows that it is unaltered")
+	case c.unchained > 0:
+		return check(name, CannotTell, "the chain starts at seq %d, so nothing shows that the entries before it are unaltered", c.unchained)
+	case head == nil:
+		return check(name, CannotTell, "the export has no chain_head to hold the replay against")
+	}
+	return check(name, Holds, "seq 0 to %d replay to the exported head, %s", size-1, head)
+}

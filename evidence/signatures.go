@@ -1,0 +1,101 @@
+package evidence
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"sync"
+
+	"github.com/chapd/chapd/internal/keyring"
+	"github.com/chapd/chapd/log"
+)
+
+// Signatures counts a log's entries by what became of their signatures.
+type Signatures struct {
+	// Verified ones are by a key that was in force for the sender.
+	Verified int64 `json:"verified"`
+	// Unverified ones do not verify, and were not required.
+	Unverified int64 `json:"unverified"`
+	// Bad ones were required, and are missing or false.
+	Bad int64 `json:"bad"`
+	// Unsupported ones were required, and are of a kind that chapd cannot check.
+	Unsupported int64 `json:"unsupported"`
+}
+
+// signatureCheck follows the keys in order, and does the arithmetic on every core.
+type signatureCheck struct {
+	ring    keyring.Ring
+	queue   chan signedEntry
+	workers sync.WaitGroup
+
+	mu                         sync.Mutex
+	counts                     Signatures
+	firstBad, firstUnsupported *log.Break
+}
+
+type signedEntry struct {
+	seq int64
+	keyring.Signer
+}
+
+// newSignatureCheck starts workers, which run until wait.
+func newSignatureCheck() *signatureCheck {
+	c := &signatureCheck{queue: make(chan signedEntry, 64)}
+	for range runtime.GOMAXPROCS(0) {
+		c.workers.Go(func() {
+			for e := range c.queue {
+				c.count(e, e.Verify())
+			}
+		})
+	}
+	return c
+}
+
+func (c *signatureCheck) add(e log.Entry) {
+	c.ring.Add(e)
+	if signer := c.ring.Signer(e); signer.Required || signer.Signed() {
+		c.queue <- signedEntry{e.Seq, signer}
+	}
+}
+
+func (c *signatureCheck) count(e signedEntry, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	keep := func(count *int64, first **log.Break) {
+		if *count++; *first == nil || e.seq < (*first).Seq {
+			*first = &log.Break{Seq: e.seq, Cause: fmt.Errorf("the workspace required a signature, but %w", err)}
+		}
+	}
+	switch {
+	case err == nil:
+		c.counts.Verified++
+	case !e.Required:
+		c.counts.Unverified++
+	case errors.Is(err, errors.ErrUnsupported):
+		keep(&c.counts.Unsupported, &c.firstUnsupported)
+	default:
+		keep(&c.counts.Bad, &c.firstBad)
+	}
+}
+
+func (c *signatureCheck) wait() {
+	close(c.queue)
+	c.workers.Wait()
+}
+
+func (c *signatureCheck) finish() Check {
+	const name = "signatures"
+	switch n := c.counts; {
+	case n.Bad > 0:
+		return faulted(name, fmt.Errorf("%w (%d in all)", c.firstBad, n.Bad))
+	case n.Unsupported > 0:
+		return faulted(name, fmt.Errorf("%w (%d in all)", c.firstUnsupported, n.Unsupported))
+	case n.Verified == 0 && n.Unverified == 0:
+		return check(name, Skipped, "no call is signed, and none had to be")
+	case n.Verified == 0:
+		return check(name, Skipped, "%d unverified, which the workspace did not require", n.Unverified)
+	case n.Unverified > 0:
+		return check(name, Holds, "%d verified against the key in force; %d unverified, which the workspace did not require", n.Verified, n.Unverified)
+	}
+	return check(name, Holds, "%d verified against the key in force", c.counts.Verified)
+}
