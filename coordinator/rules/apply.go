@@ -13,7 +13,6 @@ import (
 	"github.com/oklog/ulid/v2"
 	"github.com/sourcegraph/jsonrpc2"
 
-	"github.com/chapd/chapd/internal/rawjson"
 	"github.com/chapd/chapd/log"
 )
 
@@ -51,7 +50,7 @@ type step struct {
 	changed   []record
 	taskID    string
 	reference *log.Reference
-	// unlogged is set when the answer is one that the log already holds.
+	// unlogged is set for a call that the log already holds.
 	unlogged bool
 }
 
@@ -67,7 +66,7 @@ func begin(state State, head Head, call *Call, now time.Time) *step {
 		exists:  head.Size > 0 || head.Workspace.Imported,
 		pending: log.Entry{Seq: head.Size, Arrived: arrived, Record: call.Envelope, Prev: head.Link},
 		now:     millis(arrived.UnixMilli()),
-		taskID:  rawjson.String(rawjson.Get(call.params, "task_id")),
+		taskID:  call.taskID,
 	}
 	s.sender = s.member(call.From)
 	return s
@@ -104,8 +103,9 @@ func (s *step) dispatch() ([]byte, error) {
 		return nil, forbidden("workspace %q is an imported archive, which is read-only", call.Workspace)
 	}
 	copied := s.signedCopy()
+	s.unlogged = copied != nil
 	if copied != nil && (copied.Code != 0 || call.retryID == "") {
-		return nil, s.refuseCopy(copied)
+		return nil, copied.refusal()
 	}
 	if err := s.authorise(); err != nil {
 		return nil, err
@@ -114,7 +114,7 @@ func (s *step) dispatch() ([]byte, error) {
 		return first, err
 	}
 	if copied != nil {
-		return nil, s.refuseCopy(copied)
+		return nil, copied.refusal()
 	}
 	if s.ws.Paused && !call.method.is(whilePaused) {
 		return nil, Refuse(CodePaused, `the workspace is paused: send control.resume with scope "workspace"`)

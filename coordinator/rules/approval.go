@@ -29,7 +29,7 @@ func claimApproval(s *step, p *claimParams) (any, error) {
 	switch {
 	case r != nil && r.Assignee != s.call.From:
 		return nil, forbidden("only %s, the assignee when this review opened, may claim its approval", r.Assignee)
-	case r == nil || t.State != StateCompleted || !r.metByPeople():
+	case r == nil || t.State != StateCompleted || !r.Rule.Met(r.Reviewers, r.approvers(true)):
 		return nil, Refuse(CodeNotReviewable, "the task is %s, and has no approval by people that meets its review's rule", t.State)
 	}
 	if err := matchDigest("action_digest is not the digest of the approved output: run exactly what was approved", p.ActionDigest, r.outputDigest()); err != nil {
@@ -44,12 +44,6 @@ func claimApproval(s *step, p *claimParams) (any, error) {
 	return struct {
 		Claimed bool `json:"claimed"`
 	}{true}, nil
-}
-
-// metByPeople reports whether the round would have been completed, by the same
-// last decision, had only people been counted.
-func (r *review) metByPeople() bool {
-	return r.DecidedSeq != 0 && IsHuman(r.Decisions[len(r.Decisions)-1].Reviewer) && r.Rule.Met(r.Reviewers, r.approvers(true))
 }
 
 type reportParams struct {

@@ -91,10 +91,10 @@ type readParams struct {
 
 func readAudit(s *step, p *readParams) (any, error) {
 	var wanted struct {
-		Method  string `json:"method"`
-		From    string `json:"from"`
-		TaskID  string `json:"task_id"`
-		Outcome name   `json:"outcome"`
+		Method  name `json:"method"`
+		From    name `json:"from"`
+		TaskID  name `json:"task_id"`
+		Outcome name `json:"outcome"`
 		Times   struct {
 			From instant `json:"from"`
 			To   instant `json:"to"`
@@ -107,7 +107,7 @@ func readAudit(s *step, p *readParams) (any, error) {
 	if p.Limit != nil && *p.Limit < 1 {
 		return nil, invalid("params.limit must be at least 1, or be left out")
 	}
-	filter.Method, filter.Sender, filter.TaskID = wanted.Method, wanted.From, wanted.TaskID
+	filter.Method, filter.Sender, filter.TaskID = string(wanted.Method), string(wanted.From), string(wanted.TaskID)
 	filter.Since, filter.Until = time.Time(wanted.Times.From), time.Time(wanted.Times.To)
 	filter.Outcome, err = choose("filter.outcome", wanted.Outcome, "", "accepted", "refused")
 	return ReadEntries{filter, *cmp.Or(p.Limit, new(int64))}, err

@@ -36,6 +36,8 @@ type Call struct {
 	run       rule
 	badParams error // answered in place of running the rule
 	signature signature
+	// taskID and assignee are those params, where they are short enough to name a record.
+	taskID, assignee string
 	// copyID identifies a signed call whatever its signature.
 	copyID string
 	// retryID stands for the sender and the idempotency key.
@@ -50,12 +52,12 @@ func Admit(raw []byte) (*Call, error) {
 		return refuseUncanonical(raw, flaw)
 	}
 	call, err := parse(envelope)
-	if err != nil {
-		return call, err
-	}
 	if len(envelope) > MaxCallBytes {
 		return call, Refuse(jsonrpc2.CodeInvalidRequest,
 			"the call is %d bytes long and the limit is %d: store large content elsewhere and send its digest", len(envelope), MaxCallBytes)
+	}
+	if err != nil {
+		return call, err
 	}
 	if call.method.is(internal) {
 		return call, unknownMethod(call.Method)
@@ -185,6 +187,15 @@ func (c *Call) prepare(generated string) error {
 			c.From = rawjson.String(value)
 		case "idempotency_key":
 			retryKey = value
+		case "task_id":
+			c.taskID = shortString(value)
+		case "assignee":
+			c.assignee = shortString(value)
+		case "jwks", "new_jwk":
+			// This comes ahead of every refusal that could be logged.
+			if holdsPrivateKey(value) {
+				return invalid("params.%s holds a private key, which would be logged for good: send only the public key", member)
+			}
 		}
 	}
 	switch {
@@ -222,22 +233,9 @@ func (c *Call) IsRead() bool { return c.method.is(read) }
 // Needs lists the records that the call is likely to ask for, so that a batch
 // can fetch them together.
 func (c *Call) Needs() []Key {
-	keys := make([]Key, 0, 4)
-	add := func(kind, id string) {
-		if id != "" && len(id) <= maxName {
-			keys = append(keys, Key{kind, id})
-		}
+	keys := []Key{{kindMember, c.From}, {kindSignedCall, c.copyID}, {kindRetry, c.retryID}, {KindTask, c.taskID}, {kindMember, c.assignee}}
+	if c.assignee == c.From {
+		keys = keys[:len(keys)-1]
 	}
-	add(kindMember, c.From)
-	add(kindSignedCall, c.copyID)
-	add(kindRetry, c.retryID)
-	for member, value := range rawjson.Members(c.params) {
-		switch string(member) {
-		case "task_id":
-			add(KindTask, rawjson.String(value))
-		case "assignee":
-			add(kindMember, rawjson.String(value))
-		}
-	}
-	return keys
+	return slices.DeleteFunc(keys, func(key Key) bool { return key.ID == "" })
 }

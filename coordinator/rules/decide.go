@@ -3,7 +3,6 @@ package rules
 import (
 	"errors"
 	"slices"
-	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -28,12 +27,15 @@ type decision struct {
 	Seq      int64  `json:"seq"`
 }
 
-// approvers returns who approved or overrode in this round; with peopleOnly,
-// only the people among them.
+// approvers returns who approved the draft or, if it was overridden, the one who
+// approved the edit; with peopleOnly, only the people among them.
 func (r *review) approvers(peopleOnly bool) (uris []string) {
 	for _, d := range r.Decisions {
+		if d.Kind == decisionOverride {
+			uris = nil
+		}
 		if (d.Kind == decisionApprove || d.Kind == decisionOverride) && (!peopleOnly || IsHuman(d.Reviewer)) {
-			uris = union(uris, d.Reviewer)
+			uris = append(uris, d.Reviewer)
 		}
 	}
 	return uris
@@ -71,7 +73,7 @@ func (s *step) decide(kind string, p *decideParams) (*task, error) {
 		return nil, err
 	}
 	if r := t.Review; kind != decisionReject && r.Deadline != "" {
-		if deadline, err := time.Parse(time.RFC3339, r.Deadline); err == nil && s.pending.Arrived.After(deadline) {
+		if deadline, ok := parseTime(r.Deadline); ok && s.pending.Arrived.After(deadline) {
 			return nil, Refuse(CodeReviewLapsed, "the review's deadline, %s, has passed: review.request can set a new one", r.Deadline)
 		}
 	}
@@ -90,8 +92,8 @@ func (s *step) checkDigest(r *review, p *decideParams) error {
 		return nil
 	case *p.Digest == "":
 		return invalid("params.approved_artefact_digest is empty: send the digest of the draft that was reviewed")
-	case r.DraftDigest == nullDigest:
-		return invalid("params.approved_artefact_digest cannot be checked: the draft is null")
+	case r.DraftDigest == nullDigest && !s.ws.RequireDigest:
+		return invalid("params.approved_artefact_digest cannot be checked, since the draft is null: leave it out")
 	}
 	return matchDigest("approved_artefact_digest is not the digest of the draft under review: read the draft again", *p.Digest, r.DraftDigest)
 }
@@ -126,10 +128,11 @@ func approve(s *step, p *decideParams) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r := t.Review; r.Rule.Met(r.Reviewers, r.approvers(s.ws.requiresReview(t))) {
+	r := t.Review
+	if r.Rule.Met(r.Reviewers, r.approvers(s.ws.requiresReview(t))) {
 		return s.release(t, r.DraftSeq), nil
 	}
-	return s.move(t, t.State), nil
+	return s.move(t, t.State), r.checkRoom(len(r.Decisions)-1, s.call.From)
 }
 
 type rejectParams struct {
@@ -176,8 +179,7 @@ func override(s *step, p *overrideParams) (any, error) {
 	r.EditedDigest = log.Digest(edited)
 	s.ws.Overrides++
 	result := s.release(t, s.pending.Seq)
-	// Whoever approved earlier approved the draft, not this edit.
-	result.Applied, result.OverrideID, result.Review.Approvers = edited, s.newID("art_"), []string{s.call.From}
+	result.Applied, result.OverrideID = edited, s.newID("art_")
 	return result, nil
 }
 

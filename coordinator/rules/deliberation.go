@@ -19,7 +19,10 @@ var deliberations = profile{"deliberation", map[string]method{
 	"deliberate.close":   define(closeDeliberation, 0, "deliberation_id"),
 }}
 
-var deliberationRule = regexp.MustCompile(`^(any_one_approves|all_approve|quorum:0*[1-9][0-9]*|weighted_vote(_with_veto)?:[0-9]+(\.[0-9]+)?)$`)
+var deliberationRule = regexp.MustCompile(`^(any_one_approves|all_approve|quorum:[0-9]+|weighted_vote(_with_veto)?:[0-9]+(\.[0-9]+)?)$`)
+
+// maxWeight keeps a tally among the numbers that JSON carries exactly.
+const maxWeight = 1_000_000_000_000
 
 type deliberation struct {
 	ID     string   `json:"id"`
@@ -79,6 +82,9 @@ func openDeliberation(s *step, p *openDeliberationParams) (any, error) {
 		v := &voter{URI: uri, Weight: 1, MayVeto: p.Veto[uri]}
 		if weight := p.Weights[uri]; weight != nil {
 			v.Weight = *weight
+		}
+		if v.Weight > maxWeight || v.Weight < -maxWeight {
+			return nil, invalid("params.weights: the weight of %s is beyond ±%d; use a smaller scale", uri, maxWeight)
 		}
 		d.Voters = append(d.Voters, v)
 	}

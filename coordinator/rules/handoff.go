@@ -31,12 +31,13 @@ func isGroup(uri string) bool { return strings.HasPrefix(uri, "group:") }
 
 // reassign gives a task to another member. If the outgoing assignee chose that,
 // it stays an author: handing work on is no way to become its reviewer.
-func (s *step) reassign(t *task, assignee string, chosenByOutgoing bool) {
+func (s *step) reassign(t *task, assignee string, chosenByOutgoing bool) error {
 	if t.Assignee != assignee && chosenByOutgoing {
 		t.PriorAuthors = union(t.PriorAuthors, t.Assignee)
 	}
 	t.Assignee = assignee
 	s.move(t, t.State)
+	return checkAuthors(t.PriorAuthors)
 }
 
 // taskOf returns a task that is assigned to proposer.
@@ -124,10 +125,12 @@ func acceptHandoff(s *step, p *acceptParams) (any, error) {
 	}
 	for _, id := range accepted {
 		t, err := s.taskOf(h.From, name(id))
+		if err == nil {
+			err = s.reassign(t, s.call.From, true)
+		}
 		if err != nil {
 			return nil, err
 		}
-		s.reassign(t, s.call.From, true)
 	}
 	h.State = "accepted"
 	s.save(h)

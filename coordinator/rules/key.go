@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/chapd/chapd/internal/rawjson"
@@ -14,8 +15,8 @@ import (
 )
 
 const (
-	maxKeys     = 256     // that one member has ever held
-	maxKeyBytes = 4 << 10 // in one JWK
+	maxKeys     = 256      // that one member has ever held
+	maxKeyBytes = 64 << 10 // in those keys together, which each of its calls loads
 )
 
 // A key is a member's public key, with its history.
@@ -32,17 +33,42 @@ type key struct {
 func newKey(raw jsontext.Value) (*key, error) {
 	id := rawjson.String(rawjson.Get(raw, "kid"))
 	switch {
-	case slices.ContainsFunc([]string{"d", "k", "priv"}, func(secret string) bool { return rawjson.Get(raw, secret) != nil }):
-		return nil, invalid("a key holds its private part, which would be logged for good: send only the public key")
-	case len(raw) > maxKeyBytes || len(id) > maxName:
-		return nil, invalid("a key is too large: the limits are %d bytes for a JWK and %d for its kid", maxKeyBytes, maxName)
-	case strings.Contains(id, ":"):
-		return nil, invalid("kid %q holds a colon, which a sig cannot carry: choose another kid", id)
+	case len(id) > maxName:
+		return nil, invalid("a kid is %d bytes long; the limit for a name is %d", len(id), maxName)
 	case id == "":
 		return nil, nil
 	}
 	return &key{ID: id, JWK: raw}, nil
 }
+
+// holdsPrivateKey reports whether a JWK, a JWK Set or a list of JWKs has a secret part.
+func holdsPrivateKey(value []byte) bool {
+	list := rawjson.Get(value, "keys")
+	if list == nil {
+		list = value
+	}
+	var keys []jsontext.Value
+	_ = json.Unmarshal(list, &keys) // what is no list holds no keys
+	return slices.ContainsFunc(append(keys, value), func(k jsontext.Value) bool {
+		return rawjson.Get(k, "d") != nil || rawjson.Get(k, "k") != nil || rawjson.Get(k, "priv") != nil
+	})
+}
+
+func checkKeyLimits(keys []*key) error {
+	size := 0
+	for _, k := range keys {
+		size += len(k.JWK)
+	}
+	if len(keys) > maxKeys || size > maxKeyBytes {
+		return invalid("a member can hold %d keys, of %d bytes in all, past ones included: send fewer, or leave and join again", maxKeys, maxKeyBytes)
+	}
+	return nil
+}
+
+const signingKey = "an Ed25519 key whose kid has no colon"
+
+// canSign reports whether a sig could name the key and hold under it.
+func (k *key) canSign() bool { return !strings.Contains(k.ID, ":") && k.public() != nil }
 
 func (k *key) inForce() bool { return k.ValidUntil == 0 && k.RevokedAt == 0 }
 
@@ -102,7 +128,7 @@ func (set *KeySet) keys() (keys []*key, _ error) {
 			keys = append(keys, k)
 		}
 	}
-	return keys, nil
+	return keys, checkKeyLimits(keys)
 }
 
 func (m *member) key(id string) *key {
@@ -124,11 +150,8 @@ func (s *step) register(m *member, keys ...*key) error {
 		}
 		m.Keys = append(m.Keys, &key{ID: k.ID, JWK: k.JWK, ValidFrom: s.now})
 	}
-	if len(m.Keys) > maxKeys {
-		return invalid("%s has held %d keys, which is the limit: leave and join again", m.URI, maxKeys)
-	}
 	s.save(m)
-	return nil
+	return checkKeyLimits(m.Keys)
 }
 
 // usableKey returns a member's key, if it is in force.
@@ -165,8 +188,8 @@ func rotateKey(s *step, p *rotateKeyParams) (any, error) {
 		return nil, cmp.Or(err, badKey)
 	case fresh == nil:
 		return nil, invalid("new_jwk must be a public JWK with a kid")
-	case s.ws.mustSign(s.sender.Type) && fresh.public() == nil:
-		return nil, invalid("new_jwk must be an Ed25519 key, or it could sign nothing here")
+	case s.ws.mustSign(s.sender.Type) && !fresh.canSign():
+		return nil, invalid("new_jwk must be %s, or it could sign nothing here", signingKey)
 	}
 	old.ValidUntil = s.now
 	return struct {

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/chapd/chapd/internal/rawjson"
 )
 
 const (
@@ -45,6 +47,16 @@ func (r *reader) member(uri string) *member {
 		return m
 	}
 	return nil
+}
+
+// people returns the URIs of the first human members, and decodes no more of them.
+func (r *reader) people(limit int) (uris []string) {
+	records, err := r.state.List(kindMember, []string{typeHuman}, limit)
+	r.check(err)
+	for _, record := range records {
+		uris = append(uris, rawjson.String(rawjson.Get(record.Data, "uri")))
+	}
+	return uris
 }
 
 // IsHuman reports whether a URI names a person. A member's URI always starts
@@ -146,8 +158,8 @@ func (s *step) enrol(p *joinParams, keys []*key) error {
 		}
 		s.save(&invitation{URI: invited.URI, Seq: invited.Seq, Used: true})
 	}
-	if s.ws.mustSign(string(p.Type)) && !slices.ContainsFunc(keys, func(k *key) bool { return k.public() != nil }) {
-		return invalid("this workspace requires signatures: join with an Ed25519 key, with a kid, in jwks")
+	if s.ws.mustSign(string(p.Type)) && !slices.ContainsFunc(keys, (*key).canSign) {
+		return invalid("this workspace requires signatures: jwks must hold %s", signingKey)
 	}
 	if s.ws.Members >= maxMembers {
 		return invalid("the workspace has %d members, which is the limit", maxMembers)
@@ -216,6 +228,8 @@ func invite(s *step, p *inviteParams) (any, error) {
 		return nil, invalid("%s is a member with a key in force: revoke it before you give a new one", p.URI)
 	case len(keys) == 0:
 		return nil, invalid("%s is a member already: to recover its access, give its new keys in jwks", p.URI)
+	case s.ws.mustSign(m.Type) && !slices.ContainsFunc(keys, (*key).canSign):
+		return nil, invalid("jwks must hold %s, or %s could sign nothing here", signingKey, p.URI)
 	case p.Role != "" && string(p.Role) != m.Role:
 		return nil, invalid("%s has the role %q, which an invitation cannot change", p.URI, m.Role)
 	}

@@ -108,10 +108,19 @@ func (o object) MarshalJSON() ([]byte, error) { return o, nil }
 type instant time.Time
 
 func (i *instant) UnmarshalJSON(value []byte) error {
-	if text := rawjson.Text(value); text != "" && (*time.Time)(i).UnmarshalText([]byte(text)) != nil {
+	text := rawjson.Text(value)
+	parsed, ok := parseTime(text)
+	if !ok && text != "" {
 		return errors.New("must be an RFC 3339 time, such as 2026-01-31T09:00:00Z")
 	}
+	*i = instant(parsed)
 	return nil
+}
+
+// parseTime reads an RFC 3339 time, whose T and Z may be in either case.
+func parseTime(text string) (time.Time, bool) {
+	parsed, err := time.Parse(time.RFC3339, strings.ToUpper(text))
+	return parsed, err == nil
 }
 
 // decode reads the canonical object at a place in a call into a struct. Names
@@ -157,6 +166,14 @@ func checkID(field string, id name) error {
 		return invalid("%s must not be %q: choose another", field, id)
 	}
 	return nil
+}
+
+// shortString returns the text of a string that could be a name, or else "".
+func shortString(value []byte) string {
+	if text := rawjson.String(value); len(text) <= maxName {
+		return text
+	}
+	return ""
 }
 
 func isNull(value []byte) bool { return len(value) == 0 || value[0] == 'n' }

@@ -23,7 +23,7 @@ func (c *Call) prepareRetry(value []byte) error {
 		return invalid("params.idempotency_key %v", err)
 	}
 	if key != "" {
-		c.retryID = string(rawjson.Quote(c.From)) + string(key)
+		c.retryID = log.Digest(append(rawjson.Quote(c.From), key...)).String()
 	}
 	return checkID("idempotency_key", key)
 }
@@ -52,8 +52,11 @@ func (s *step) retried() ([]byte, error) {
 	return rawjson.With(result, "replayed", []byte("true")), nil
 }
 
+// rememberRetry passes over a second join by a member who must sign. Anyone can
+// send that, and it must not use up one of the member's idempotency keys.
 func (s *step) rememberRetry() {
-	if id := s.call.retryID; id != "" {
+	unproven := s.call.method.is(founding) && s.sender != nil && s.ws.mustSign(s.sender.Type)
+	if id := s.call.retryID; id != "" && !unproven {
 		s.save(&retry{id, s.call.fingerprint(), s.pending.Seq, s.reference})
 	}
 }

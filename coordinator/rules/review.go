@@ -24,7 +24,8 @@ var reviews = profile{"review", map[string]method{
 }}
 
 const (
-	maxReviewers = 1000
+	maxReviewers = 1000 // named in a round; as many again may take part through a scope
+	maxAuthors   = 256
 	maxHops      = 64 // from a task back through those that it replaced
 )
 
@@ -62,6 +63,22 @@ func (t *task) authors() []string {
 		earlier = t.Review.Authors
 	}
 	return union(union(earlier, t.Assignee, t.Completer), t.PriorAuthors...)
+}
+
+func checkAuthors(authors []string) error {
+	if len(authors) > maxAuthors {
+		return invalid("the task would have more than %d authors, which is the limit: create a new task", maxAuthors)
+	}
+	return nil
+}
+
+// checkRoom bounds a round that is addressed to a scope, which any number of
+// members could otherwise fill. A reviewer who is named always has room.
+func (r *review) checkRoom(taken int, uri string) error {
+	if taken >= maxReviewers && !slices.Contains(r.Reviewers, uri) {
+		return invalid("%d members have done so in this round, which is the limit for those whom it does not name", taken)
+	}
+	return nil
 }
 
 // held returns the authors who may not escape a required review by ending the task.
@@ -107,7 +124,7 @@ func (s *step) openRound(t *task, draft []byte, reviewers []string, rule Rule, d
 		DraftSeq: s.pending.Seq, DraftDigest: log.Digest(draft), Authors: t.authors(), Assignee: t.Assignee,
 	}
 	s.move(t, StateReviewRequested)
-	return requestResult{ReviewID: t.ID, State: t.State}, nil
+	return requestResult{ReviewID: t.ID, State: t.State}, checkAuthors(t.Review.Authors)
 }
 
 // submitOutput opens the round that task.complete asks for.
@@ -115,9 +132,7 @@ func (s *step) submitOutput(t *task, output []byte) (any, error) {
 	last := cmp.Or(t.Review, &review{Rule: s.ws.ReviewRule})
 	reviewers := last.Reviewers
 	if t.Review == nil {
-		for _, m := range list[member](&s.reader, kindMember, []string{typeHuman}, maxReviewers+1) {
-			reviewers = append(reviewers, m.URI)
-		}
+		reviewers = s.people(maxReviewers + 1)
 	}
 	if len(reviewers) > maxReviewers {
 		if last.Rule == allApprove {
@@ -234,6 +249,9 @@ func acknowledgeReview(s *step, p *taskParams) (any, error) {
 	}
 	if slices.Contains(t.Review.Acknowledgements, s.call.From) {
 		return nil, invalid("%s has acknowledged this round already", s.call.From)
+	}
+	if err := t.Review.checkRoom(len(t.Review.Acknowledgements), s.call.From); err != nil {
+		return nil, err
 	}
 	t.Review.Acknowledgements = append(t.Review.Acknowledgements, s.call.From)
 	s.save(t)

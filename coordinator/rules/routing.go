@@ -80,7 +80,7 @@ func route(s *step, p *routeParams) (any, error) {
 	}
 	selected, others := "", []alternative{}
 	for _, candidate := range p.Candidates {
-		switch m := s.member(rawjson.String(candidate)); {
+		switch m := s.member(shortString(candidate)); {
 		case m == nil || m.URI == selected:
 		case m.Paused:
 			others = append(others, alternative{m.URI, "paused"})
@@ -93,7 +93,9 @@ func route(s *step, p *routeParams) (any, error) {
 	if selected == "" {
 		return nil, Refuse(CodeNoEligibleAssignee, "candidates: none is a member that is not paused")
 	}
-	s.reassign(t, selected, t.Assignee == s.call.From)
+	if err := s.reassign(t, selected, t.Assignee == s.call.From); err != nil {
+		return nil, err
+	}
 	return struct {
 		Decision  string    `json:"decision_artefact"`
 		Rationale rationale `json:"rationale"`

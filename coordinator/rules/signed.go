@@ -75,8 +75,8 @@ func (s *step) checkSignature() error {
 	}
 	stated := s.pending.Arrived
 	if ts := rawjson.Get(s.call.params, "ts"); !isNull(ts) {
-		var err error
-		if stated, err = time.Parse(time.RFC3339, rawjson.String(ts)); err != nil {
+		var ok bool
+		if stated, ok = parseTime(rawjson.String(ts)); !ok {
 			return Refuse(CodeBadSignature, "params.ts of a signed call must be an RFC 3339 time")
 		}
 	}
@@ -112,14 +112,14 @@ func (s *step) rememberSigned(code int64) {
 	}
 }
 
-func (s *step) refuseCopy(first *signedCall) error {
-	s.unlogged = true
-	if first.Code != 0 {
-		return withData(Refuse(first.Code, "this signed call was refused at seq %d: sign a new one, with a new id", first.Seq), struct {
+// refusal is the answer to a copy of the call.
+func (c *signedCall) refusal() error {
+	if c.Code != 0 {
+		return withData(Refuse(c.Code, "this signed call was refused at seq %d: sign a new one, with a new id", c.Seq), struct {
 			Seq int64 `json:"refused_at_seq"`
-		}{first.Seq})
+		}{c.Seq})
 	}
-	return withData(Refuse(CodeSignedCopy, "this signed call was accepted at seq %d: a new call needs a new id", first.Seq), struct {
+	return withData(Refuse(CodeSignedCopy, "this signed call was accepted at seq %d: a new call needs a new id", c.Seq), struct {
 		Seq int64 `json:"accepted_at_seq"`
-	}{first.Seq})
+	}{c.Seq})
 }

@@ -16,7 +16,7 @@ const (
 	KindDeliberation = "deliberation"
 )
 
-// A Key names a record within a workspace.
+// A Key names a record within a workspace. An ID is any text of at most 256 bytes.
 type Key struct{ Kind, ID string }
 
 // A Record is one piece of a workspace's state. Only the rules read Data; the
@@ -25,7 +25,8 @@ type Record struct {
 	Key
 	Data []byte
 	// State and Created place the record in lists. Created is the seq of the
-	// entry that made it. A record with no State is in no list.
+	// entry that made it, or made it anew: a member can leave and join again. A
+	// record with no State is in no list.
 	State   string
 	Created int64
 	// Queued is the seq from which the record has waited for a person, or 0.
@@ -124,7 +125,10 @@ func load[T any](r *reader, kind, id string) *T {
 	if !r.check(err) || data == nil {
 		return nil
 	}
-	return unpack[T](r, data)
+	if item := unpack[T](r, data); r.fault == nil {
+		return item
+	}
+	return nil
 }
 
 func list[T any](r *reader, kind string, states []string, limit int) []*T {

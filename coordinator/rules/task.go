@@ -104,6 +104,9 @@ func (s *step) open(t *task) error {
 	if t.Assignee != assignee.URI {
 		assignee = s.member(t.Assignee)
 	}
+	if t.Assignee == "" {
+		return invalid("assignee is missing: name the member who is to do the task")
+	}
 	if assignee == nil {
 		return invalid("assignee %q is not a member of this workspace: name a member", t.Assignee)
 	}
@@ -127,7 +130,7 @@ func (s *step) replace(old, successor *task, oldState string) error {
 		successor.PriorAuthors = union(successor.PriorAuthors, old.Assignee)
 	}
 	s.move(old, oldState)
-	return s.open(successor)
+	return cmp.Or(s.open(successor), checkAuthors(successor.PriorAuthors))
 }
 
 type createTaskParams struct {

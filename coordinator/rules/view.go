@@ -149,12 +149,16 @@ func ViewTask(state State, data []byte, f TaskFilter) (*TaskView, error) {
 
 // ViewPending returns the view of a queued task's record. It is nil if reviewer
 // is given and has no decision to make, or if some word of search is nowhere in
-// the task's id, kind, assignee, input or draft.
+// the task's id, kind, assignee, input or draft. Each word costs a pass over
+// those, so the caller must bound the length of search.
 func ViewPending(state State, w *Workspace, data []byte, reviewer, search string) (*PendingReview, error) {
 	r := &reader{state: state}
 	t := unpack[task](r, data)
-	if r.fault != nil || (reviewer != "" && (w.ineligible(t, reviewer) != "" || slices.Contains(t.Review.approvers(false), reviewer))) {
+	if r.fault != nil || t.State != StateReviewRequested {
 		return nil, r.fault
+	}
+	if reviewer != "" && (w.ineligible(t, reviewer) != "" || slices.Contains(t.Review.approvers(false), reviewer)) {
+		return nil, nil
 	}
 	view := &PendingReview{
 		TaskID: t.ID, Kind: t.Kind, State: t.State, Assignee: t.Assignee, Reviewers: t.Review.Reviewers,

@@ -29,6 +29,7 @@ type Replay struct {
 	size    int64
 	entries []int64 // offsets in file
 	records map[string]map[string]place
+	lists   map[listName]*list
 }
 
 type place struct {
@@ -42,7 +43,7 @@ func New() (*Replay, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Replay{file: file, writer: bufio.NewWriterSize(file, 256<<10), records: map[string]map[string]place{}}
+	r := &Replay{file: file, writer: bufio.NewWriterSize(file, 256<<10), records: map[string]map[string]place{}, lists: map[listName]*list{}}
 	// An export's defaults may follow its entries, so Finish judges this.
 	r.head.Workspace.Defaults.LogRefusals = true
 	return r, os.Remove(file.Name())
@@ -81,6 +82,12 @@ func (r *Replay) Keep(outcome rules.Outcome) error {
 	for _, record := range outcome.Records {
 		if r.records[record.Kind] == nil {
 			r.records[record.Kind] = map[string]place{}
+		}
+		if old, ok := r.records[record.Kind][record.ID]; ok && old.state.Value() != "" {
+			r.list(record.Kind, old.state.Value()).remove(item{old.created, record.ID})
+		}
+		if record.State != "" {
+			r.list(record.Kind, record.State).add(item{record.Created, record.ID})
 		}
 		r.records[record.Kind][record.ID] = place{r.write(record.Data), record.Created, unique.Make(record.State)}
 	}
@@ -128,9 +135,9 @@ func (r *Replay) Record(key rules.Key) ([]byte, error) {
 
 // List implements [rules.State].
 func (r *Replay) List(kind string, states []string, limit int) (records []rules.Record, err error) {
-	for id, at := range r.records[kind] {
-		if slices.Contains(states, at.state.Value()) {
-			records = append(records, rules.Record{Key: rules.Key{Kind: kind, ID: id}, State: at.state.Value(), Created: at.created})
+	for _, state := range states {
+		for _, it := range r.list(kind, state).first(limit) {
+			records = append(records, rules.Record{Key: rules.Key{Kind: kind, ID: it.id}, State: state, Created: it.created})
 		}
 	}
 	slices.SortFunc(records, func(a, b rules.Record) int { return cmp.Compare(a.Created, b.Created) })
@@ -145,6 +152,9 @@ func (r *Replay) List(kind string, states []string, limit int) (records []rules.
 
 // Entry implements [rules.State]. The rules have no use for an entry's Prev.
 func (r *Replay) Entry(seq int64) (log.Entry, error) {
+	if seq < 0 || seq >= int64(len(r.entries)) {
+		return log.Entry{}, fmt.Errorf("the replay has no entry %d", seq)
+	}
 	offset := r.entries[seq]
 	var parts [3][]byte
 	for i := range parts {
@@ -153,7 +163,7 @@ func (r *Replay) Entry(seq int64) (log.Entry, error) {
 			return log.Entry{}, err
 		}
 	}
-	return log.Entry{Seq: seq, Arrived: time.UnixMilli(int64(binary.BigEndian.Uint64(parts[0]))), Record: parts[1], Result: parts[2]}, nil
+	return log.Entry{Seq: seq, Arrived: time.UnixMilli(int64(binary.BigEndian.Uint64(parts[0]))).UTC(), Record: parts[1], Result: parts[2]}, nil
 }
 
 // write appends data behind its length, and returns where that starts.
