@@ -1,0 +1,133 @@
+package gate
+
+import (
+	"cmp"
+	"context"
+	"crypto/ed25519"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/chapd/chapd/coordinator/rules"
+	"github.com/chapd/chapd/internal/patch"
+	"github.com/chapd/chapd/internal/rawjson"
+	"github.com/chapd/chapd/internal/round"
+	"github.com/chapd/chapd/log"
+	"github.com/chapd/chapd/rpc/client"
+)
+
+// confirmLimit bounds the reading of a task's entries.
+const confirmLimit = 30 * time.Second
+
+// An approval is one that the gate has checked for itself.
+type approval struct {
+	taskID string
+	// action is what may run: the draft, or what a reviewer made of it.
+	action    *action
+	edited    bool
+	approvers []string
+	decision  log.Entry
+}
+
+// confirm works out from a task's entries what its reviewers allowed. The task
+// view only told the gate when to look.
+func (g *Gate) confirm(ctx context.Context, taskID string, draft *action) (*approval, *Denial) {
+	outcome, err := g.readRound(ctx, taskID)
+	if ctx.Err() != nil {
+		return nil, cancelled(ctx)
+	} else if err != nil {
+		return nil, &Denial{reasonUnavailable, fmt.Errorf("reading the decision on task %s: %w", taskID, err)}
+	}
+	if err := g.config.checkRound(outcome, log.Digest(draft.canonical)); err != nil {
+		g.config.Logger.Warn("an approval does not count", "task", taskID, "error", err)
+		return nil, &Denial{reasonUntrusted, fmt.Errorf("the approval of task %s does not count: %w", taskID, err)}
+	}
+	approved := &approval{taskID: taskID, action: draft, approvers: outcome.Approvers(), decision: outcome.Votes[len(outcome.Votes)-1]}
+	if approved.decision.Method() != "decide.override" {
+		return approved, nil
+	}
+	output, err := patch.Apply(draft.canonical, approved.decision.Param("diff"))
+	if err == nil {
+		approved.action, err = draft.edited(output)
+	}
+	if err == nil {
+		if denial := g.checkPolicyOnceApproved(approved.action); denial != nil {
+			err = denial.cause
+		}
+	}
+	if err != nil {
+		return nil, &Denial{reasonBadEdit, fmt.Errorf("%s edited it, but %w", approved.decision.From(), err)}
+	}
+	approved.edited = true
+	return approved, nil
+}
+
+// readRound returns the round of the task's last decision. An entry that names
+// another workspace or task is passed over, however well it is signed.
+func (g *Gate) readRound(ctx context.Context, taskID string) (round.Outcome, error) {
+	ctx, cancel := context.WithTimeout(ctx, confirmLimit)
+	defer cancel()
+	c := g.config.Client
+	workspace, err := c.Describe(ctx)
+	if err != nil {
+		return round.Outcome{}, err
+	}
+	tracker, last := round.New(workspace.ReviewRule), new(round.Decision)
+	for e, err := range c.Entries(ctx, client.EntryFilter{TaskID: taskID}) {
+		if err != nil {
+			return round.Outcome{}, err
+		}
+		if rawjson.String(e.Param("workspace")) == c.Workspace && rawjson.String(e.Param("task_id")) == taskID {
+			last = cmp.Or(tracker.Add(e), last)
+		}
+	}
+	return last.Outcome(), nil
+}
+
+func (c *Config) checkRound(o round.Outcome, draft log.Hash) error {
+	switch {
+	case o.Status == round.NotMet || len(o.Votes) == 0:
+		return errors.New(o.Reason)
+	case o.Draft != draft:
+		return errors.New("what was reviewed is another draft")
+	case o.Request.From() != c.Client.As:
+		return fmt.Errorf("the review was opened by %s, not by the gate", o.Request.From())
+	}
+	for _, vote := range o.Votes {
+		if err := c.checkVote(vote, draft); err != nil {
+			return fmt.Errorf("%s %w", vote.From(), err)
+		}
+	}
+	// Over the gate's own reviewers, which also settles a round whose reviewers
+	// the entries do not show.
+	for _, rule := range []rules.Rule{o.Rule, cmp.Or(c.Rule, o.Rule)} {
+		if !rule.Met(c.Reviewers, o.Approvers()) {
+			return fmt.Errorf("the rule %q is not met", rule)
+		}
+	}
+	return nil
+}
+
+func (c *Config) checkVote(vote log.Entry, draft log.Hash) error {
+	if !slices.Contains(c.Reviewers, vote.From()) {
+		return errors.New("is not one of the gate's reviewers")
+	}
+	if len(c.ReviewerKeys) == 0 {
+		return nil
+	}
+	signature, err := log.ParseSignature(vote.Envelope())
+	if err != nil {
+		return fmt.Errorf("did not sign the decision: %w", err)
+	}
+	// Without the digest, a signature says nothing of what the reviewer was shown.
+	if rawjson.String(vote.Param("approved_artefact_digest")) != draft.String() {
+		return errors.New("signed a decision that does not name the draft's digest")
+	}
+	for _, key := range c.ReviewerKeys[vote.From()] {
+		if public, _ := key.Public.(ed25519.PublicKey); key.ValidAt(time.Now()) && signature.Verify(public) {
+			return nil
+		}
+	}
+	return errors.New("did not sign with a pinned key that is in force")
+}

@@ -1,0 +1,31 @@
+package gate
+
+// The reasons in receipts.
+const (
+	reasonPermitted = "policy_permit"
+	reasonApproved  = "approved"
+	reasonEdited    = "approved_with_edits"
+
+	reasonMalformed   = "malformed_call"
+	reasonPolicyBlock = "policy_block"
+	reasonPolicyError = "policy_error"
+	reasonUnavailable = "review_unavailable"
+	reasonRejected    = "review_rejected"
+	reasonTimeout     = "review_timeout"
+	reasonCancelled   = "call_cancelled"
+	reasonUntrusted   = "approval_invalid"
+	reasonBadEdit     = "edit_refused"
+	reasonUnclaimed   = "claim_failed"
+	reasonNoEvidence  = "evidence_unwritable"
+)
+
+// A Denial says why a call did not run, in words that are meant for the agent.
+type Denial struct {
+	// Reason is the code in the receipt, such as "policy_block" or
+	// "review_rejected". docs/gate.md lists them.
+	Reason string
+	cause  error
+}
+
+func (d *Denial) Error() string { return "the call did not run: " + d.cause.Error() }
+func (d *Denial) Unwrap() error { return d.cause }

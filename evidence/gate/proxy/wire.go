@@ -1,0 +1,131 @@
+package proxy
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+)
+
+const maxMessageBytes = 64 << 20
+
+// lax reads a message as its recipient might. The gate is the strict one.
+var lax = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+
+// readLines gives each line that is not blank to handle. The SDK's transports
+// end a session at the first line that they cannot read, which one of the two
+// ends might have put up with.
+func readLines(r io.Reader, handle func(line []byte)) error {
+	lines := bufio.NewScanner(r)
+	lines.Buffer(make([]byte, 64<<10), maxMessageBytes)
+	for lines.Scan() {
+		if line := bytes.TrimSpace(bytes.TrimPrefix(lines.Bytes(), []byte("\ufeff"))); len(line) > 0 {
+			handle(bytes.Clone(line))
+		}
+	}
+	if errors.Is(lines.Err(), bufio.ErrTooLong) {
+		return fmt.Errorf("a message is larger than the limit of %d MiB", maxMessageBytes>>20)
+	}
+	return lines.Err()
+}
+
+// split returns the messages of a batch, or else the line itself.
+func split(line []byte) (messages []jsontext.Value, isBatch bool) {
+	if line[0] == '[' && json.Unmarshal(line, &messages, lax) == nil && len(messages) > 0 {
+		return messages, true
+	}
+	return []jsontext.Value{line}, false
+}
+
+// A lineWriter writes whole lines, from any goroutine.
+type lineWriter struct {
+	mu sync.Mutex
+	w  io.Writer
+}
+
+func (l *lineWriter) write(message []byte) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	_, err := l.w.Write(append(message[:len(message):len(message)], '\n'))
+	return err
+}
+
+// An envelope is a JSON-RPC message whose id is kept as it was written. The SDK
+// would round one above 2^53.
+type envelope struct {
+	Version string         `json:"jsonrpc"`
+	ID      jsontext.Value `json:"id,omitzero"`
+	Method  *string        `json:"method,omitzero"`
+	Params  jsontext.Value `json:"params,omitzero"`
+	Result  jsontext.Value `json:"result,omitzero"`
+	Error   jsontext.Value `json:"error,omitzero"`
+}
+
+// decode returns a message as the SDK reads it, and in a form that can be
+// written again with nothing in it but JSON-RPC's own members, once each.
+func decode(raw []byte) (jsonrpc.Message, envelope, error) {
+	var e envelope
+	if err := json.Unmarshal(raw, &e, lax); err != nil {
+		return nil, e, err
+	}
+	if e.Method != nil {
+		e.Result, e.Error = nil, nil
+	} else {
+		e.Params = nil
+	}
+	message, err := jsonrpc.DecodeMessage(encode(e))
+	return message, e, err
+}
+
+// encode writes JSON on one line. It is only given values that can be written.
+func encode(value any) []byte {
+	data, err := json.Marshal(value, lax, jsontext.PreserveRawStrings(true))
+	if err != nil {
+		panic(err)
+	}
+	return data
+}
+
+func request(id jsontext.Value, method string, params any) []byte {
+	return encode(envelope{Version: "2.0", ID: id, Method: &method, Params: encode(params)})
+}
+
+func success(id jsontext.Value, result any) []byte {
+	return encode(envelope{Version: "2.0", ID: id, Result: encode(result)})
+}
+
+func failure(id jsontext.Value, code int64, message string) []byte {
+	if kind := id.Kind(); kind != '"' && kind != '0' {
+		id = jsontext.Value("null")
+	}
+	return encode(envelope{Version: "2.0", ID: id, Error: encode(struct {
+		Code    int64  `json:"code"`
+		Message string `json:"message"`
+	}{code, "chapd gate: " + message})})
+}
+
+// A batch gathers the answers to the requests of one JSON-RPC batch.
+type batch struct {
+	mu      sync.Mutex
+	awaited int
+	answers []jsontext.Value
+	send    func([]byte)
+}
+
+// add takes the answer to one message of the batch, or nil if it has none.
+func (b *batch) add(answer []byte) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if answer != nil {
+		b.answers = append(b.answers, answer)
+	}
+	if b.awaited--; b.awaited == 0 && b.answers != nil {
+		b.send(encode(b.answers))
+	}
+}
