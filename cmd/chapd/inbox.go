@@ -1,3 +1,109 @@
 package main
 
-type inboxCommand struct{}
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/chapd/chapd/coordinator/rules"
+	"github.com/chapd/chapd/internal/render"
+	"github.com/chapd/chapd/log"
+	"github.com/chapd/chapd/rpc/client"
+)
+
+type inboxCommand struct {
+	Words []string `arg:"" optional:"" help:"List only drafts that hold each of these words."`
+	clientFlags
+	All    bool `help:"List the drafts that wait for anyone."`
+	Create bool `help:"Start the workspace if it does not exist."`
+	Limit  uint `short:"n" placeholder:"N" help:"List only the oldest N."`
+	JSON   bool `name:"json" help:"Print each draft as a line of JSON, with its digest."`
+}
+
+func (c *inboxCommand) Run(ctx context.Context) error {
+	reader, err := c.reader(ctx)
+	if c.Create {
+		reader, err = c.participant(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	if err := c.join(ctx, reader); err != nil {
+		return err
+	}
+	reviewer := reader.As
+	if c.All {
+		reviewer = ""
+	}
+	page, listed := render.New(os.Stdout), uint(0)
+	for review, err := range reader.Reviews(ctx, reviewer, strings.Join(c.Words, " ")) {
+		if err != nil {
+			return err
+		}
+		if listed == c.Limit && c.Limit > 0 {
+			tell("More drafts wait beyond these %d.", listed)
+			return nil
+		}
+		if err := c.print(page, reader, &review); err != nil {
+			return err
+		}
+		listed++
+	}
+	switch {
+	case c.JSON:
+	case listed > 0:
+		tell("%d waiting. Read one with: chapd show TASK", listed)
+	case len(c.Words) > 0:
+		tell("No waiting draft holds those words.")
+	case reviewer != "":
+		tell("Nothing waits for %s. Other reviewers' drafts are listed by --all.", reviewer)
+	default:
+		tell("Nothing waits for a decision.")
+	}
+	return nil
+}
+
+// join makes a person a member, so that agents' drafts are addressed to them.
+// A workspace is for good, so a slip in its name must not start one.
+func (c *inboxCommand) join(ctx context.Context, reader *client.Client) error {
+	if reader.As == "" {
+		return nil
+	}
+	if err := rules.CheckParticipant(reader.As); err != nil {
+		return exitError{exitUnknown, fmt.Errorf("--as %q is not a URI such as human:ann@example.org", reader.As)}
+	}
+	workspace, err := reader.Describe(ctx)
+	failure, ok := errors.AsType[*client.HTTPError](err)
+	switch missing := ok && failure.Status == http.StatusNotFound; {
+	case missing && !c.Create:
+		return fmt.Errorf("workspace %q does not exist: check its name, or start it with --create", reader.Workspace)
+	case missing:
+	case err != nil:
+		return err
+	case !rules.IsHuman(reader.As) || slices.ContainsFunc(workspace.Members, func(m rules.MemberView) bool { return m.URI == reader.As }):
+		return nil
+	}
+	if _, err := reader.Join(ctx); err != nil {
+		return fmt.Errorf("%s is not a member of workspace %s, and could not join: %w", reader.As, reader.Workspace, err)
+	}
+	tell("Joined workspace %s as %s.", reader.Workspace, reader.As)
+	return nil
+}
+
+func (c *inboxCommand) print(page *render.Page, reader *client.Client, review *rules.PendingReview) (err error) {
+	if review.Artefact, err = log.Canonical(review.Artefact); err != nil {
+		return err
+	}
+	if !c.JSON {
+		return page.Pending(review)
+	}
+	return printJSON(struct {
+		*rules.PendingReview
+		Digest log.Hash `json:"digest"`
+		Link   string   `json:"link"`
+	}{review, log.Digest(review.Artefact), reader.DeskLink(review.TaskID)})
+}

@@ -1,3 +1,109 @@
 package main
 
-type logCommand struct{}
+import (
+	"cmp"
+	"context"
+	"iter"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/chapd/chapd/internal/rawjson"
+	"github.com/chapd/chapd/internal/render"
+	"github.com/chapd/chapd/log"
+	"github.com/chapd/chapd/rpc/client"
+)
+
+type logCommand struct {
+	clientFlags
+	Method string `help:"Only calls of this method, such as decide.approve."`
+	From   string `placeholder:"URI" help:"Only this participant's calls."`
+	Task   string `placeholder:"ID" help:"Only calls about this task."`
+	Last   *uint  `short:"n" placeholder:"N" help:"Start with the last N entries, not the first."`
+	Follow bool   `short:"f" help:"Go on printing entries as they are logged."`
+	JSON   bool   `name:"json" help:"Print each entry whole, as a line of JSON. A decision has its TRACE reference."`
+}
+
+func (c *logCommand) Run(ctx context.Context) error {
+	reader, err := c.reader(ctx)
+	if err != nil {
+		return err
+	}
+	workspace, err := reader.Describe(ctx)
+	if err != nil {
+		return err
+	}
+	page := render.New(os.Stdout)
+	for entry, err := range c.entries(ctx, reader, workspace.AuditCount) {
+		switch {
+		case err != nil && c.Follow && ctx.Err() != nil:
+			return nil // an interrupt is how following ends
+		case err != nil:
+		case c.JSON:
+			err = printEntryJSON(entry, workspace.Resolver)
+		default:
+			err = page.Entry(entry, taskOfEntry(entry))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// entries yields what matches below head from the list, and from head on from
+// the stream, so that none is missed or repeated.
+func (c *logCommand) entries(ctx context.Context, reader *client.Client, head int64) iter.Seq2[log.Entry, error] {
+	return func(yield func(log.Entry, error) bool) {
+		var last []log.Entry
+		for entry, err := range reader.Entries(ctx, client.EntryFilter{Method: c.Method, From: c.From, TaskID: c.Task, NewestFirst: c.Last != nil}) {
+			if err != nil {
+				yield(entry, err)
+				return
+			}
+			if (c.Last == nil && entry.Seq >= head) || (c.Last != nil && uint(len(last)) == *c.Last) {
+				break
+			}
+			if c.Last == nil && !yield(entry, nil) {
+				return
+			}
+			if c.Last != nil && entry.Seq < head {
+				last = append(last, entry)
+			}
+		}
+		for _, entry := range slices.Backward(last) {
+			if !yield(entry, nil) {
+				return
+			}
+		}
+		if !c.Follow {
+			return
+		}
+		for entry, err := range reader.Follow(ctx, head) {
+			if (err != nil || c.matches(entry)) && !yield(entry, err) {
+				return
+			}
+		}
+	}
+}
+
+func (c *logCommand) matches(e log.Entry) bool {
+	return (c.Method == "" || c.Method == e.Method()) && (c.From == "" || c.From == e.From()) && (c.Task == "" || c.Task == taskOfEntry(e))
+}
+
+func taskOfEntry(e log.Entry) string {
+	return cmp.Or(rawjson.String(e.Param("task_id")), rawjson.String(rawjson.Get(e.Result, "task_id")), rawjson.String(e.Param("original_task_id")))
+}
+
+func printEntryJSON(e log.Entry, resolver string) error {
+	line := struct {
+		Entry     jsontext.Value `json:",inline"`
+		Reference *log.Reference `json:"reference,omitzero"`
+	}{Entry: e.AppendJSON(nil)}
+	if strings.HasPrefix(e.Method(), "decide.") && !e.Refused() {
+		line.Reference = new(e.Reference(resolver))
+	}
+	return printJSON(line)
+}

@@ -1,3 +1,34 @@
 package main
 
-type mcpCommand struct{}
+import (
+	"context"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/chapd/chapd/coordinator/rules"
+	"github.com/chapd/chapd/rpc/mcp"
+)
+
+type mcpCommand struct {
+	clientFlags
+	reviewFlags
+}
+
+func (*mcpCommand) Help() string {
+	return "Speaks MCP on standard input and output. No tool decides, and the agent chooses neither who it is nor who reviews it."
+}
+
+func (c *mcpCommand) Run(ctx context.Context) error {
+	agent, err := c.participant(ctx)
+	if err != nil {
+		return err
+	}
+	server, err := mcp.NewServer(agent, c.Reviewer, rules.Rule(c.Rule))
+	if err != nil {
+		return exitError{exitUnknown, err}
+	}
+	if err := server.Run(ctx, &sdk.StdioTransport{}); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}

@@ -1,3 +1,51 @@
 package main
 
-type showCommand struct{}
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/chapd/chapd/coordinator/rules"
+)
+
+type showCommand struct {
+	Task string `arg:"" help:"The task's id."`
+	clientFlags
+	Draft bool `help:"Print only the draft, as JSON to edit for chapd override."`
+	JSON  bool `name:"json" help:"Print the task as JSON, with its digest and TRACE reference."`
+}
+
+func (c *showCommand) Run(ctx context.Context) error {
+	reader, err := c.reader(ctx)
+	if err != nil {
+		return err
+	}
+	task, err := fetchShownTask(ctx, reader, c.Task)
+	if err != nil {
+		return err
+	}
+	if err := c.print(task); err != nil {
+		return err
+	}
+	// A withdrawn or paused draft counts too: another may take its place.
+	if task.Review != nil && task.State != rules.StateCompleted {
+		task.remember()
+	}
+	return nil
+}
+
+func (c *showCommand) print(task *shownTask) error {
+	switch {
+	case c.Draft && task.Review == nil:
+		return fmt.Errorf("task %s has no draft", c.Task)
+	case c.Draft:
+		text, err := task.editable()
+		if err == nil {
+			_, err = fmt.Print(text)
+		}
+		return err
+	case c.JSON:
+		return printJSON(task)
+	}
+	return task.print(os.Stdout)
+}

@@ -219,13 +219,18 @@ func (c *Client) do(ctx context.Context, method, path string, body io.Reader, ex
 	if response.StatusCode/100 == 2 {
 		return response.Body, nil
 	}
+	return nil, httpError(response)
+}
+
+// httpError reads and closes an answer that is not a success.
+func httpError(response *http.Response) error {
 	defer response.Body.Close()
 	var answer struct {
 		Error jsontext.Value `json:"error"`
 	}
 	_ = json.UnmarshalRead(io.LimitReader(response.Body, 64<<10), &answer) // a proxy's page has no message
 	message := cmp.Or(rawjson.String(answer.Error), rawjson.String(rawjson.Get(answer.Error, "message")), http.StatusText(response.StatusCode))
-	return nil, &HTTPError{response.StatusCode, message}
+	return &HTTPError{response.StatusCode, message}
 }
 
 // decode reads a whole answer and closes it.

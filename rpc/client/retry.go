@@ -21,6 +21,8 @@ const (
 	patience = time.Minute
 	// attemptLimit ends an attempt on a connection that has gone silent.
 	attemptLimit = 45 * time.Second
+	firstPause   = 50 * time.Millisecond
+	longestPause = 2 * time.Second
 	forever      = time.Duration(1<<63 - 1)
 )
 
@@ -42,20 +44,34 @@ func transient(err error) bool {
 // retry repeats attempt while it fails in a transient way, for up to limit.
 func retry(ctx context.Context, limit time.Duration, attempt func(context.Context) error) error {
 	start := time.Now()
-	for pause := 50 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
+	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+		began := time.Now()
 		bounded, cancel := context.WithTimeout(ctx, attemptLimit)
 		err := attempt(bounded)
 		cancel()
-		if !transient(err) || time.Since(start) > limit {
+		switch {
+		case transient(err) && ctx.Err() != nil:
+			return ended(ctx) // the server is not to blame
+		case !transient(err) || time.Since(start) > limit:
 			return err
+		case time.Since(began) > longestPause:
+			pause = firstPause // a quiet stream that ended is no reason to back off
 		}
 		select {
 		case <-time.After(pause/2 + mathrand.N(pause/2)):
 		case <-ctx.Done():
-			return fmt.Errorf("%w; the last attempt: %w", ctx.Err(), err)
+			return fmt.Errorf("%w; the last attempt: %w", ended(ctx), err)
 		}
 	}
 }
+
+// ended returns an error that is ctx's, and tells its cause.
+func ended(ctx context.Context) error { return endedError{context.Cause(ctx), ctx.Err()} }
+
+type endedError struct{ cause, kind error }
+
+func (e endedError) Error() string   { return e.cause.Error() }
+func (e endedError) Unwrap() []error { return []error{e.cause, e.kind} }
 
 // Write is like [Client.Call] for a call that changes something, and goes on
 // trying for a minute while the server is down or busy. The call takes effect

@@ -18,8 +18,12 @@ import (
 	"github.com/chapd/chapd/log/jwk"
 )
 
-// firstContact is short, so that a wrong address is an error and not a wait.
-const firstContact = 3 * time.Second
+const (
+	// firstContact is short, so that a wrong address is an error and not a wait.
+	firstContact = 3 * time.Second
+	// deadlineGrace lets word arrive of an approval that was just in time.
+	deadlineGrace = time.Second
+)
 
 // Join makes the client's participant a member, with its key, unless it is one
 // already, and returns the workspace's descriptor. Like any first join, it
@@ -66,7 +70,7 @@ type Draft struct {
 	Content, Input any
 	// Reviewers defaults to every person in the workspace, and Rule to the
 	// workspace's. Where the workspace's mode requires review, the workspace
-	// chooses both, and Deadline has no effect.
+	// chooses both, and Deadline only ends the wait.
 	Reviewers []string
 	Rule      rules.Rule
 	Deadline  time.Time
@@ -82,19 +86,30 @@ func (c *Client) Submit(ctx context.Context, d Draft) (taskID string, _ error) {
 	if err != nil {
 		return "", err
 	}
+	for _, uri := range d.Reviewers {
+		if isScope := rules.Addresses([]string{uri}, ""); uri == "" || uri == c.As || (!isScope && rules.CheckParticipant(uri) != nil) {
+			return "", fmt.Errorf("%q could never review this draft: name another participant, such as human:ann@example.org", uri)
+		}
+	}
 	workspace, err := c.Join(ctx)
 	if err != nil {
 		return "", err
 	}
 	if d.Revises != "" {
-		return d.Revises, c.complete(ctx, d.Revises, content)
+		return d.Revises, c.revise(ctx, d.Revises, content)
 	}
 	byMode := workspace.Mode == "trial" && slices.ContainsFunc(workspace.Profiles, func(id string) bool { return strings.HasPrefix(id, "modes/") })
 	required := byMode || (len(d.Reviewers) == 0 && d.Rule == "" && d.Deadline.IsZero())
 	if len(d.Reviewers) == 0 || byMode {
 		if d.Reviewers = people(workspace, c.As); len(d.Reviewers) == 0 {
-			return "", fmt.Errorf("nobody could review this draft: a person must first join workspace %q", c.Workspace)
+			return "", fmt.Errorf("nobody could review this draft: name a reviewer, or have a person join workspace %q (chapd inbox does)", c.Workspace)
 		}
+	}
+	if !rules.Addresses(d.Reviewers, "") && d.Rule != "" && !d.Rule.Met(d.Reviewers, slices.Compact(slices.Sorted(slices.Values(d.Reviewers)))) {
+		return "", fmt.Errorf("rule %s needs more reviewers than %q", d.Rule, d.Reviewers)
+	}
+	if d.Input == nil {
+		d.Input = struct{}{}
 	}
 	var task taskRef
 	if err := c.Write(ctx, "task.create", struct {
@@ -148,6 +163,25 @@ type taskRef struct {
 	ID string `json:"task_id"`
 }
 
+// revise opens another round. Sent to a task that never had one, task.complete
+// would release the content with no review.
+func (c *Client) revise(ctx context.Context, id string, content jsontext.Value) error {
+	var task *rules.TaskView
+	err := retry(ctx, patience, func(ctx context.Context) (err error) {
+		task, err = c.Task(ctx, id)
+		return err
+	})
+	switch {
+	case err != nil:
+		return err
+	case task.Assignee != c.As:
+		return fmt.Errorf("task %s is assigned to %s, who alone can revise it", id, task.Assignee)
+	case task.Review == nil || task.State != rules.StateInProgress:
+		return fmt.Errorf("task %s is %s: only a draft that was sent back or withdrawn can be revised", id, task.State)
+	}
+	return c.complete(ctx, id, content)
+}
+
 func (c *Client) complete(ctx context.Context, id string, output jsontext.Value) error {
 	return c.Write(ctx, "task.complete", struct {
 		taskRef
@@ -187,24 +221,45 @@ func (e *NotApproved) Error() string { return fmt.Sprintf("task %s: %s", e.Task.
 
 // Review submits a draft and waits for the decision, through restarts of the
 // server. It returns an Approval only if people approved; if they did not, the
-// error is a [*NotApproved]. If ctx ends first, it withdraws the draft.
+// error is a [*NotApproved]. If ctx ends or the draft's Deadline passes first,
+// it withdraws the draft.
 func (c *Client) Review(ctx context.Context, d Draft) (*Approval, error) {
 	id, err := c.Submit(ctx, d)
-	var task *rules.TaskView
-	if err == nil {
-		task, err = c.Wait(ctx, id)
-	}
 	if err != nil && id != "" && ctx.Err() != nil {
-		parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), firstContact)
-		defer cancel()
-		if failure := c.Withdraw(parting, id); failure != nil {
-			return nil, fmt.Errorf("%w; task %s was not withdrawn: %w", err, id, failure)
-		}
+		return nil, c.abandon(ctx, id) // the draft may have arrived, though no answer did
+	} else if err != nil {
+		return nil, err
 	}
-	if err != nil {
+	return c.Await(ctx, d, id)
+}
+
+var errLapsed = errors.New("the review's deadline passed with no decision")
+
+// Await is the second half of [Client.Review], for a draft that was submitted
+// as the given task.
+func (c *Client) Await(ctx context.Context, d Draft, taskID string) (*Approval, error) {
+	if !d.Deadline.IsZero() && d.Revises == "" {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadlineCause(ctx, d.Deadline.Add(deadlineGrace), errLapsed)
+		defer cancel()
+	}
+	task, err := c.Wait(ctx, taskID)
+	if err != nil && ctx.Err() != nil {
+		return nil, c.abandon(ctx, taskID)
+	} else if err != nil {
 		return nil, err
 	}
 	return d.Outcome(task)
+}
+
+// abandon withdraws a draft once ctx has ended, and returns why it ended.
+func (c *Client) abandon(ctx context.Context, taskID string) error {
+	parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), firstContact)
+	defer cancel()
+	if err := c.Withdraw(parting, taskID); err != nil {
+		return fmt.Errorf("%w; task %s was not withdrawn: %w", ended(ctx), taskID, err)
+	}
+	return fmt.Errorf("%w; task %s was withdrawn", ended(ctx), taskID)
 }
 
 // Outcome reads a task that [Client.Wait] returned. Where the draft has Content,

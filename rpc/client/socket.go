@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net/http"
 
 	"github.com/coder/websocket"
 	"github.com/go-json-experiment/json"
@@ -23,10 +24,12 @@ type Conn struct {
 // Dial opens a WebSocket to the server.
 func (c *Client) Dial(ctx context.Context) (*Conn, error) {
 	//nolint:bodyclose // Dial owns the response's body.
-	socket, _, err := websocket.Dial(ctx, c.server()+"/chap", &websocket.DialOptions{
+	socket, response, err := websocket.Dial(ctx, c.server()+"/chap", &websocket.DialOptions{
 		HTTPClient: cmp.Or(c.HTTP, defaultHTTP), HTTPHeader: c.header(), Subprotocols: []string{"chap.v1"},
 	})
-	if err != nil {
+	if err != nil && response != nil && response.StatusCode != http.StatusSwitchingProtocols {
+		return nil, httpError(response)
+	} else if err != nil {
 		return nil, &unreachableError{err}
 	}
 	socket.SetReadLimit(maxAnswer)

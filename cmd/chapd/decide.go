@@ -1,0 +1,179 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"golang.org/x/term"
+
+	"github.com/chapd/chapd/coordinator/rules"
+	"github.com/chapd/chapd/internal/plain"
+	"github.com/chapd/chapd/log"
+	"github.com/chapd/chapd/rpc/client"
+)
+
+// decideFlags are what approve, reject and override share.
+type decideFlags struct {
+	Task string `arg:"" help:"The task's id."`
+	clientFlags
+	Reason string    `short:"m" aliases:"comment,rationale" placeholder:"TEXT" help:"Why. It is logged, and the agent sees it."`
+	Tag    []string  `placeholder:"TAG" help:"Label the decision."`
+	Digest *log.Hash `placeholder:"sha256:…" help:"Decide only the draft with this digest, as show and inbox print it, and ask nothing."`
+	JSON   bool      `name:"json" help:"Print the result as JSON, with its TRACE reference."`
+}
+
+// A decision is one that a reviewer is about to make.
+type decision struct {
+	*decideFlags
+	client *client.Client
+	task   *shownTask
+	// seen is set if the reviewer is known to have read this very draft.
+	seen bool
+}
+
+type decideParams struct {
+	TaskID          string         `json:"task_id"`
+	Digest          log.Hash       `json:"approved_artefact_digest,omitzero"`
+	Comment         string         `json:"comment,omitzero"`
+	Tags            []string       `json:"tags,omitempty"`
+	RequestRevision bool           `json:"request_revision,omitzero"`
+	Rationale       string         `json:"rationale,omitzero"`
+	Diff            jsontext.Value `json:"diff,omitzero"`
+}
+
+// begin fetches the draft, and fails unless it is the reviewer's to decide and
+// is the one that they last saw.
+func (f *decideFlags) begin(ctx context.Context) (*decision, error) {
+	c, err := f.participant(ctx)
+	if err != nil {
+		return nil, err
+	}
+	task, err := fetchShownTask(ctx, c, f.Task)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkUnderReview(task); err != nil {
+		return nil, err
+	}
+	if !rules.Addresses(task.Review.RequestedTo, c.As) {
+		return nil, fmt.Errorf("%s is not among this draft's reviewers: %q", c.As, task.Review.RequestedTo)
+	}
+	var expected string
+	if f.Digest != nil {
+		expected = f.Digest.String()
+	} else if expected, err = task.lastShown(); err != nil && task.Review.Round > 1 {
+		return nil, fmt.Errorf("the task has had several drafts, and there is no telling which you saw (%w): give --digest", err)
+	}
+	if expected != "" && expected != task.Digest.String() {
+		return nil, fmt.Errorf("the draft has changed: its digest is not the one that you saw, so nothing was decided. Read it again: chapd show %s", f.Task)
+	}
+	return &decision{f, c, task, expected != ""}, nil
+}
+
+func checkUnderReview(task *shownTask) error {
+	if task.State == rules.StateReviewRequested && task.Review != nil {
+		return nil
+	}
+	var decided string
+	if task.Review != nil {
+		for _, d := range task.Review.Decisions {
+			decided += fmt.Sprintf("; %s by %s", d.Kind, d.Reviewer)
+		}
+	}
+	return errors.New(plain.Line(fmt.Sprintf("the task is %s, not under review%s", task.State, decided)))
+}
+
+// interactive reports whether there is a person to ask, who has not answered
+// beforehand with --digest.
+func (d *decision) interactive() bool { return d.Digest == nil && term.IsTerminal(int(os.Stdin.Fd())) }
+
+// display returns where the reviewer reads what is being decided.
+func (d *decision) display() *os.File {
+	if d.JSON || d.interactive() {
+		return os.Stderr
+	}
+	return os.Stdout
+}
+
+// present prints the draft, and has a person confirm one that is new to them.
+func (d *decision) present(ctx context.Context, question string) error {
+	if d.Digest != nil {
+		return nil
+	}
+	if err := d.task.print(d.display()); err != nil {
+		return err
+	}
+	fmt.Fprintln(d.display())
+	if d.seen {
+		return nil
+	}
+	return d.confirm(ctx, question)
+}
+
+func (d *decision) confirm(ctx context.Context, question string) error {
+	if !d.interactive() {
+		return nil
+	}
+	if answer := strings.ToLower(askReviewer(ctx, question+" [y/N] ")); answer != "y" && answer != "yes" {
+		return errors.New("nothing was decided")
+	}
+	return nil
+}
+
+// askReviewer returns a line from the terminal, or "" if none comes.
+func askReviewer(ctx context.Context, question string) string {
+	fmt.Fprint(os.Stderr, question)
+	answer := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(os.Stdin).ReadString('\n') // a terminal gives a line a read, so nothing is lost
+		answer <- strings.TrimSpace(line)
+	}()
+	select {
+	case line := <-answer:
+		return line
+	case <-ctx.Done():
+		fmt.Fprintln(os.Stderr)
+		return ""
+	}
+}
+
+func (d *decision) params() decideParams {
+	return decideParams{TaskID: d.Task, Digest: d.task.Digest, Comment: d.Reason, Tags: d.Tag}
+}
+
+// send logs the decision, and prints the result: done, if the round is over.
+func (d *decision) send(ctx context.Context, method string, params decideParams, done string) error {
+	if _, err := d.client.Join(ctx); err != nil {
+		return err
+	}
+	var result struct {
+		TaskID    string            `json:"task_id"`
+		Digest    log.Hash          `json:"digest"`
+		State     string            `json:"state"`
+		Applied   jsontext.Value    `json:"applied,omitzero"`
+		Review    *rules.Authorised `json:"review,omitzero"`
+		Reference log.Reference     `json:"reference"`
+	}
+	if err := d.client.Write(ctx, method, params, &result); err != nil {
+		if client.Refused(err, rules.CodeNotReviewable) {
+			if task, failure := fetchShownTask(ctx, d.client, d.Task); failure == nil && checkUnderReview(task) != nil {
+				return checkUnderReview(task)
+			}
+		}
+		return err
+	}
+	d.task.forget()
+	if result.TaskID, result.Digest = d.Task, d.task.Digest; d.JSON {
+		return printJSON(result)
+	}
+	if result.State == rules.StateReviewRequested {
+		done = "Approved, and still waiting for other reviewers"
+	}
+	_, err := fmt.Printf("%s: %s\nLogged at %s\n", done, plain.Line(d.Task), plain.Line(result.Reference.Resolver+"/"+result.Reference.ID))
+	return err
+}
