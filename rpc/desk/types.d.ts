@@ -1,0 +1,121 @@
+// What the server sends (see docs/http.md), as far as the desk reads it.
+
+type Json = null | boolean | number | string | Json[] | JsonObject;
+type JsonObject = { [key: string]: Json };
+type Path = (string | number)[];
+
+interface Identity {
+  role: "admin" | "auditor" | "participant" | "anyone";
+  workspace?: string;
+  participant?: string;
+}
+
+interface Member {
+  uri: string;
+  type: string;
+  display_name?: string;
+  key_history?: { kid: string; valid_until?: string; revoked_at?: string }[];
+}
+
+interface Workspace {
+  id: string;
+  state: string;
+  profiles: string[];
+  members: Member[];
+  audit_count: number;
+  imported?: boolean;
+}
+
+interface Decision {
+  kind: "approve" | "reject" | "override" | "abstain";
+  reviewer: string;
+  ts: string;
+  seq: number;
+  comment?: string;
+  rationale?: string;
+  request_revision?: boolean;
+}
+
+interface Round {
+  round: number;
+  seq: number;
+  rule: string;
+  approvals_needed: number;
+  requested_at: string;
+  deadline?: string;
+  decisions: Decision[];
+}
+
+interface Work {
+  task_id: string;
+  kind: string;
+  state: string;
+  assignee: string;
+  input: Json;
+  artefact: Json;
+}
+
+interface PendingReview extends Work, Round {}
+
+interface Task extends Work {
+  updated_at: string;
+  output: Json;
+  review: (Round & { requested_to: string[]; authors: string[] }) | null;
+  history: { ts: string; from: string; state: string }[];
+  claim?: { claimant: string; claimed_at: string; outcome: "unknown" | "succeeded" | "failed" };
+}
+
+type Envelope = { method: string; params?: JsonObject; sig?: string };
+
+interface Entry {
+  seq: number;
+  arrived: string;
+  prev_hash: string;
+  envelope?: Envelope;
+  request?: Envelope;
+  outcome?: { code: number };
+  result?: JsonObject;
+  digest?: string;
+  reference?: JsonObject;
+}
+
+interface Whisper {
+  whisper_id: string;
+  task_id: string;
+  from: string;
+  question: Json;
+  options?: JsonObject[] | null;
+  default_if_lapsed: Json;
+  urgency: string;
+  asked_at: string;
+  lapses_at: string;
+}
+
+interface Deliberation {
+  deliberation_id: string;
+  task_id?: string;
+  from: string;
+  question: Json;
+  rule: string;
+  voters: { uri: string; weight: number; may_veto?: boolean; vote?: string; vetoed?: boolean }[];
+  opened_at: string;
+}
+
+// The desk's own.
+
+type Child = Node | string | false | null | undefined | Child[];
+type Tone = "good" | "bad" | "warn" | "info" | "plain";
+type Session = import("./static/session.js").Session;
+
+interface Route {
+  workspace: string;
+  section: string;
+  id: string;
+  query: URLSearchParams;
+}
+
+interface Page {
+  element: HTMLElement;
+  /** Follows a change of route within the page. */
+  show?(route: Route): void;
+}
