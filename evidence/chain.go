@@ -18,14 +18,17 @@ type chainCheck struct {
 func (c *chainCheck) add(e log.Entry) {
 	position := c.chain.Size()
 	err := c.chain.Add(e)
-	if err != nil && position == c.unchained && e.Seq == position {
-		if errors.Is(err, log.ErrUnchained) {
+	if position == c.unchained && e.Seq == position {
+		e.Seq = 0 // if the chain is on here, it starts here
+		start, _ := errors.AsType[*log.Break](new(log.Chain).Add(e))
+		switch {
+		case start == nil:
+			return
+		case errors.Is(start, log.ErrUnchained):
 			c.unchained++
 			return
 		}
-		if e.Seq = 0; new(log.Chain).Add(e) == nil {
-			return // the chain starts here
-		}
+		err = &log.Break{Seq: position, Cause: start.Cause}
 	}
 	c.first = cmp.Or(c.first, err)
 }

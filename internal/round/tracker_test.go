@@ -1,0 +1,31 @@
+package round
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/chapd/chapd/log"
+)
+
+func TestSettledTasksAreForgotten(t *testing.T) {
+	tracker, seq := New(""), int64(0)
+	add := func(method, from, params, result string) {
+		record := fmt.Appendf(nil, `{"jsonrpc":"2.0","method":%q,"params":{"from":%q,%s"task_id":"t"}}`, method, from, params)
+		tracker.Add(log.Entry{Seq: seq, Record: record, Result: []byte(result)})
+		seq++
+	}
+	for _, ending := range []struct{ method, params, state string }{
+		{"decide.approve", "", "completed"}, {"decide.override", `"diff":[],`, "completed"}, {"decide.reject", "", "declined"},
+		{"abstain.declare", "", "abstained"}, {"control.cancel", "", "cancelled"}, {"control.supersede", "", ""},
+		{"task.complete", "", "completed"}, {"task.update", `"state":"declined",`, "declined"},
+	} {
+		add("task.create", "human:bob", `"assignee":"human:bob",`, `{"task_id":"t"}`)
+		add("review.request", "human:bob", `"artefact":1,"to":"human:ann",`, "")
+		if len(tracker.tasks) != 1 {
+			t.Fatal("the open review is not kept")
+		}
+		if add(ending.method, "human:ann", ending.params, fmt.Sprintf(`{"state":%q}`, ending.state)); len(tracker.tasks) != 0 {
+			t.Errorf("the task is kept after %s", ending.method)
+		}
+	}
+}
