@@ -26,8 +26,7 @@ func Example() {
 	}
 	key := jwk.Generate()
 	g, err := gate.Open(gate.Config{
-		// Put your server's URL in place of this one, which names no host.
-		Client:      &client.Client{Server: "http://", Workspace: "shop", As: "agent:refund-bot", Key: &key},
+		Client:      &client.Client{Server: "<the URL of chapd>", Workspace: "shop", As: "agent:refund-bot", Key: &key},
 		Policy:      policy,
 		Reviewers:   []string{"human:ann@example.org"},
 		EvidenceDir: dir,

@@ -52,7 +52,7 @@ func (g *Gate) review(ctx context.Context, a *action, held func(string)) (*appro
 		case ctx.Err() != nil:
 			return nil, cancelled(ctx)
 		case waiting.Err() != nil && id != "":
-			return nil, &Denial{reasonTimeout, fmt.Errorf("no decision came within %v, so task %s is withdrawn", g.config.Timeout, id)}
+			return nil, &Denial{reasonTimeout, fmt.Errorf("no decision came within %v on task %s", g.config.Timeout, id)}
 		}
 		return nil, &Denial{reasonUnavailable, fmt.Errorf("it needs review, which failed: %w", err)}
 	}
@@ -91,4 +91,3 @@ func (g *Gate) errand(what, taskID string, write func(context.Context) error) {
 	case <-time.After(grace):
 	}
 }
-

@@ -126,7 +126,7 @@ func (r *relay) dispatch(raw jsontext.Value, reply func([]byte)) {
 	switch {
 	case err != nil && !raw.IsValid(lax):
 		reply(failure(nil, jsonrpc.CodeParseError, "the line is not JSON"))
-	case err != nil && e.Error == nil:
+	case err != nil:
 		reply(failure(e.ID, jsonrpc.CodeInvalidRequest, "not a JSON-RPC 2.0 message"))
 	case req != nil && mayBeCall(req.Method):
 		r.startCall(req, e, reply)

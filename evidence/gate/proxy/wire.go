@@ -76,8 +76,8 @@ func decode(raw []byte) (jsonrpc.Message, envelope, error) {
 	}
 	if e.Method != nil {
 		e.Result, e.Error = nil, nil
-	} else {
-		e.Params = nil
+	} else if e.Params = nil; e.Error != nil {
+		return &jsonrpc.Response{}, e, nil // the SDK refuses an error that has no id
 	}
 	message, err := jsonrpc.DecodeMessage(encode(e))
 	return message, e, err
@@ -114,7 +114,7 @@ func failure(id jsontext.Value, code int64, message string) []byte {
 type batch struct {
 	mu      sync.Mutex
 	awaited int
-	answers []jsontext.Value
+	answers [][]byte
 	send    func([]byte)
 }
 
@@ -126,6 +126,6 @@ func (b *batch) add(answer []byte) {
 		b.answers = append(b.answers, answer)
 	}
 	if b.awaited--; b.awaited == 0 && b.answers != nil {
-		b.send(encode(b.answers))
+		b.send(fmt.Appendf(nil, "[%s]", bytes.Join(b.answers, []byte(","))))
 	}
 }
