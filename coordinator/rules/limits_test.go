@@ -1,0 +1,55 @@
+package rules_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+// forEach repeats steps for n newcomers, each of whom is N in turn.
+func forEach(n int, kind, steps string) string {
+	var script strings.Builder
+	for i := range n {
+		fmt.Fprintf(&script, "\nlet N = \"%s:%d\"\nN participant.join type:%q\n%s\n", kind, i, kind, steps)
+	}
+	return script.String()
+}
+
+func TestStateIsBounded(t *testing.T) {
+	uris := func(from, to int) string {
+		var list []string
+		for i := from; i < to; i++ {
+			list = append(list, fmt.Sprintf(`"human:%d"`, i))
+		}
+		return "\nA review.request task_id:$task, artefact:1, to:[" + strings.Join(list, ",") + "]"
+	}
+	scripts{
+		"reviewers": plainTask + uris(0, 250) + uris(250, 500) + uris(500, 750) + uris(750, 1000) + uris(1000, 1001) + ` -> -32602 at most 1000`,
+		"authors": plainTask + forEach(256, "agent", "B task.route task_id:$task, candidates:[$N]\nN task.route task_id:$task, candidates:[$A]") + `
+			A task.route task_id:$task, candidates:[$B] -> -32602 more than 256 authors
+			A escalate.raise original_task_id:$task, new_task:{assignee:$B} -> -32602 more than 256 authors
+			A review.request task_id:$task, artefact:1, to:$R1 -> -32602 more than 256 authors`,
+		"votes through a scope": plainTask + `A review.request task_id:$task, artefact:1, to:[$R1,"group:all"], rule:"quorum:5000"` +
+			forEach(1000, "agent", "N decide.approve task_id:$task") + `
+			R2 decide.approve task_id:$task -> -32602 which is the limit
+			R1 decide.approve task_id:$task
+			R2 decide.reject task_id:$task`,
+		"more people than a round can name": forEach(1000, "human", "") + submitted + `
+			view task -> review:{requested_to:["workspace:wsp_x"]}
+			B decide.approve task_id:$task -> -32011
+			N decide.approve task_id:$task -> state:"completed"
+			A control.snapshot -> artefact:{content:{truncated:["members"]}}
+			A control.rollback snapshot_id:$snapshot -> -32602 only some of the members
+			A control.rollback snapshot_id:$snapshot, what_to_restore:["mode_ceiling"]`,
+	}.run(t, team(everyProfile))
+}
+
+func TestMemberLimit(t *testing.T) {
+	w := newWorld(t)
+	w.play(team(""))
+	w.head.Workspace.Members = 10_000
+	w.play(`
+		R3 participant.join type:"human" -> -32602 10000 members
+		S participant.leave
+		R3 participant.join type:"human"`)
+}
