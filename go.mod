@@ -2,6 +2,8 @@ module github.com/chapd/chapd
 
 go 1.26.0
 
+ignore node_modules
+
 require (
 	filippo.io/mldsa v1.0.0 // indirect
 	github.com/alecthomas/kong v1.17.0 // indirect

@@ -1,0 +1,166 @@
+package coordinator
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/chapd/chapd/coordinator/rules"
+	"github.com/chapd/chapd/internal/database"
+	"github.com/chapd/chapd/internal/rawjson"
+	"github.com/chapd/chapd/log"
+	"github.com/chapd/chapd/log/proof"
+)
+
+// Export returns a workspace's log as it stands now.
+func (c *Coordinator) Export(ctx context.Context, workspace string) (Stream, error) {
+	h, err := c.head(ctx, workspace)
+	header := log.Header{Format: log.Format, Workspace: workspace, ChainHead: &h.Link, Imported: h.Workspace.Imported}
+	if !h.Workspace.Foreign {
+		header.Defaults = &h.Workspace.Defaults
+	}
+	return func(w io.Writer) error {
+		return log.WriteExport(w, header, c.Entries(ctx, workspace, log.Filter{ToSeq: h.Size}, false))
+	}, err
+}
+
+// Import stores an export as a read-only archive, whole or not at all. The
+// export goes to a temporary file while its chain is checked, so that a slow
+// sender holds no transaction.
+func (c *Coordinator) Import(ctx context.Context, workspace string, export io.Reader) error {
+	exists := failure(ErrConflict, "workspace %q exists already, and a log is never replaced", workspace)
+	if _, err := c.head(ctx, workspace); err == nil {
+		return exists
+	} else if !errors.Is(err, ErrNotFound) {
+		return err
+	}
+	spool, err := os.CreateTemp("", "chapd-import-")
+	if err != nil {
+		return err
+	}
+	defer spool.Close()
+	if err := os.Remove(spool.Name()); err != nil {
+		return err
+	}
+	header, err := checkExport(workspace, io.TeeReader(export, spool))
+	if _, ours := errors.AsType[*fs.PathError](err); ours {
+		return err
+	} else if err != nil {
+		return failure(ErrInvalid, "nothing was imported: %v", err)
+	}
+	select {
+	case c.importing <- struct{}{}:
+		defer func() { <-c.importing }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	ctx = context.WithoutCancel(ctx)
+	err = pgx.BeginFunc(ctx, c.pool, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, `SET LOCAL idle_in_transaction_session_timeout = '30s'`); err != nil {
+			return err
+		}
+		a := archiver{workspace: workspace, header: header, change: newChange(), whispers: map[string]string{}}
+		a.write = func(args []any) error {
+			_, err := tx.Exec(ctx, appendBatch, args...)
+			return err
+		}
+		if _, err := log.ReadExport(bufio.NewReader(io.NewSectionReader(spool, 0, 1<<62)), a.add); err != nil {
+			return err
+		}
+		return a.flush()
+	})
+	if code := database.Code(err); code == sqlHeadMoved || code == sqlLockTimeout {
+		return exists
+	}
+	return err
+}
+
+func checkExport(workspace string, export io.Reader) (log.Header, error) {
+	var chain log.Chain
+	header, err := log.ReadExport(export, func(e log.Entry) error {
+		if err := chain.Add(e); err != nil {
+			return err
+		}
+		if named := rawjson.String(e.Param("workspace")); named != "" && named != workspace {
+			return fmt.Errorf("seq %d: it is a call on workspace %.200q, not %q", e.Seq, named, workspace)
+		}
+		if e.Arrived.Nanosecond()%1e6 != 0 {
+			return fmt.Errorf("seq %d: arrived is finer than a millisecond, so it could not be kept as it is", e.Seq)
+		}
+		return nil
+	})
+	switch {
+	case err != nil:
+		return header, err
+	case header.Workspace != "" && header.Workspace != workspace:
+		return header, fmt.Errorf("the export is of workspace %.200q, not %q", header.Workspace, workspace)
+	case header.ChainHead == nil:
+		return header, errors.New("the export has no chain_head")
+	case chain.Size() == 0:
+		return header, errors.New("the export has no entries")
+	}
+	return header, chain.CheckHead(*header.ChainHead)
+}
+
+// An archiver appends checked entries as a lane would, a batch at a time.
+type archiver struct {
+	workspace string
+	header    log.Header
+	write     func(args []any) error
+
+	head     head
+	tree     proof.Tree
+	change   *change
+	bytes    int
+	whispers map[string]string // the task of each
+}
+
+func (a *archiver) add(e log.Entry) error {
+	if e.Seq == 0 {
+		a.head.Workspace = rules.Archive(a.header, e)
+	}
+	a.head.Size, a.head.Link, a.head.Arrived = e.Seq+1, e.Link(), e.Arrived
+	a.change.addEntry(a.workspace, e, a.tree.Append(nil, e, a.head.Link), e.Method(), e.From(), a.taskOf(e))
+	if a.bytes += len(e.Record) + len(e.Result); a.bytes < maxBatchBytes {
+		return nil
+	}
+	return a.flush()
+}
+
+// taskOf files a whisper's answer under the whisper's task, where the log tells which that is.
+func (a *archiver) taskOf(e log.Entry) string {
+	task, whisper := rawjson.String(e.Param("task_id")), rawjson.String(e.Param("whisper_id"))
+	switch e.Method() {
+	case "whisper.ask":
+		if generated := rawjson.String(rawjson.Get(e.Result, "whisper_id")); generated != "" {
+			whisper = generated
+		}
+		if !e.Refused() {
+			a.whispers[whisper] = task
+		}
+	case "whisper.answer":
+		if known, ok := a.whispers[whisper]; ok {
+			return known
+		}
+	}
+	return task
+}
+
+func (a *archiver) flush() error {
+	if a.change.entries.Len() == 0 {
+		return nil
+	}
+	full, seen := a.change, a.head.batch
+	a.head.edge, a.head.batch = a.tree.Edge(), full.id
+	a.change, a.bytes = newChange(), 0
+	if err := full.addHead(a.workspace, seen, a.head); err != nil {
+		return err
+	}
+	return a.write(full.args())
+}

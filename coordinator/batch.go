@@ -1,0 +1,282 @@
+package coordinator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"runtime/debug"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/chapd/chapd/coordinator/rules"
+	"github.com/chapd/chapd/internal/notary"
+	"github.com/chapd/chapd/log/store"
+)
+
+// A batch is one attempt to commit some jobs in one transaction.
+type batch struct {
+	lane       *lane
+	jobs       []*job
+	workspaces map[string]*ledger
+	change     *change
+	// locked is set once the batch holds its head rows.
+	locked bool
+	// fault is the first error from the database while the rules ran.
+	fault error
+	// blocked jobs are those of locked workspaces; postponed ones did not fit.
+	answered, blocked, postponed []*job
+}
+
+func newBatch(l *lane, jobs []*job) *batch {
+	b := &batch{lane: l, jobs: jobs, workspaces: map[string]*ledger{}, change: newChange()}
+	for _, j := range jobs {
+		if id := j.call.Workspace; b.workspaces[id] == nil {
+			b.workspaces[id] = &ledger{batch: b, stored: stored{workspace: id}}
+		}
+	}
+	return b
+}
+
+// run takes the batch from the heads to the commit, on one connection. sent
+// reports whether entries went to the database.
+func (b *batch) run(ctx context.Context, conn *pgxpool.Conn) (sent bool, err error) {
+	for _, w := range b.workspaces {
+		w.ctx, w.db = ctx, conn
+	}
+	if b.recall() {
+		err = b.fetchForgotten(ctx, conn)
+	} else {
+		err = b.lock(ctx, conn)
+	}
+	if err == nil {
+		err = b.apply()
+	}
+	if err == nil {
+		err = b.collect()
+	}
+	wrote := b.change.entries.Len() > 0
+	if err != nil || (b.locked && !wrote) {
+		return false, err
+	}
+	// Without locks even a batch of refusals must be written: it checks that they were judged on the latest state.
+	var commit pgx.Batch
+	commit.Queue(appendBatch, b.change.args()...)
+	if b.locked {
+		commit.Queue("COMMIT")
+	}
+	return wrote, conn.SendBatch(ctx, &commit).Close()
+}
+
+// recall starts each workspace from the head that the lane remembers, and
+// reports whether they are likely all to be current.
+func (b *batch) recall() bool {
+	likely := time.Now().After(b.lane.sharedUntil)
+	for id, w := range b.workspaces {
+		_, doubtful := b.lane.doubtful[id]
+		base, known := b.lane.heads.Get(id)
+		w.base, w.head = base, base.Head
+		likely = likely && known && !doubtful
+	}
+	return likely
+}
+
+// needs lists the records that the jobs are likely to ask for, each once.
+func (b *batch) needs(onlyForgotten bool) *recordKeys {
+	type need struct {
+		*ledger
+		rules.Key
+	}
+	var keys recordKeys
+	listed := map[need]bool{}
+	for _, j := range b.jobs {
+		w := b.workspaces[j.call.Workspace]
+		for _, key := range j.needs {
+			if _, known := b.lane.records.Get(recordKey{w.base.epoch, key}); (!known || !onlyForgotten) && !listed[need{w, key}] {
+				listed[need{w, key}] = true
+				keys.add(w.workspace, key)
+			}
+		}
+	}
+	return &keys
+}
+
+func (b *batch) keep(keys *recordKeys, found []rules.Record) {
+	for i, record := range found {
+		b.workspaces[keys.workspace[i]].remember(record.Key, record.Data)
+	}
+}
+
+func (b *batch) fetchForgotten(ctx context.Context, conn *pgxpool.Conn) error {
+	keys := b.needs(true)
+	found, err := keys.fetch(ctx, conn)
+	b.keep(keys, found)
+	return err
+}
+
+// lock begins a transaction, locks the heads and fetches the records, in one round trip.
+func (b *batch) lock(ctx context.Context, conn *pgxpool.Conn) error {
+	var wanted, doubtful, existing []string
+	for id := range b.workspaces {
+		if _, ok := b.lane.doubtful[id]; ok {
+			doubtful = append(doubtful, id)
+		} else {
+			wanted = append(wanted, id)
+		}
+	}
+	var pipeline pgx.Batch
+	pipeline.Queue("BEGIN ISOLATION LEVEL READ COMMITTED")
+	if len(doubtful) > 0 {
+		pipeline.Queue(`SELECT ARRAY (SELECT workspace FROM workspaces WHERE workspace = ANY ($1))`, doubtful).
+			QueryRow(func(row pgx.Row) error { return row.Scan(&existing) })
+	}
+	heads := map[string]head{}
+	pipeline.Queue(`SELECT `+headColumns+` FROM lock_heads($1, $2)`, wanted, doubtful).Query(func(rows pgx.Rows) error {
+		for rows.Next() {
+			id, h, err := scanHead(rows)
+			if err != nil {
+				return err
+			}
+			heads[id] = h
+		}
+		return rows.Err()
+	})
+	keys := b.needs(false)
+	found := keys.queue(&pipeline)
+	if err := conn.SendBatch(ctx, &pipeline).Close(); err != nil {
+		return err
+	}
+	b.locked = true
+	for id, w := range b.workspaces {
+		current, held := heads[id]
+		if w.busy = !held && slices.Contains(existing, id); !w.busy {
+			delete(b.lane.doubtful, id)
+		}
+		b.rebase(w, current)
+	}
+	b.keep(keys, *found)
+	return b.fault
+}
+
+// rebase starts a workspace from its stored head. If that is not the head which
+// the lane remembers, the lane forgets the workspace's records, and the notary
+// must vouch that the log has not gone back.
+func (b *batch) rebase(w *ledger, current head) {
+	remembered := w.base
+	if current.batch != 0 && current.batch == remembered.batch {
+		return
+	}
+	b.lane.epoch++
+	current.epoch = b.lane.epoch
+	if current.batch == 0 {
+		current.Workspace.Defaults = b.lane.config.Defaults
+	}
+	w.base, w.head = current, current.Head
+	if w.busy {
+		return
+	}
+	if remembered.batch != 0 {
+		b.lane.sharedUntil = time.Now().Add(sharedMemory)
+		// Where servers take turns all the time, a log that has grown is checked once a second.
+		if current.Size > remembered.Size && time.Since(remembered.vouched) < time.Second {
+			w.base.vouched = remembered.vouched
+			return
+		}
+	}
+	w.base.vouched = time.Now()
+	tree, err := current.tree()
+	if err == nil {
+		err = b.lane.notary.Vouch(w.workspace, &tree, store.Hashes(w.ctx, w.db, w.workspace))
+	}
+	w.frozen = w.noting(err)
+}
+
+// apply runs the rules on each job in turn, each seeing the changes of those before it.
+func (b *batch) apply() error {
+	now, size := time.Now(), 0
+	for _, j := range b.jobs {
+		switch w := b.workspaces[j.call.Workspace]; {
+		case w.busy:
+			b.blocked = append(b.blocked, j)
+		case size > 2*maxBatchBytes: // small calls can have large results
+			b.postponed = append(b.postponed, j)
+		default:
+			outcome, err := w.apply(j.call, now)
+			if b.fault != nil {
+				return b.fault
+			}
+			if err != nil {
+				outcome.Refusal = Fault(true, explain(j.call, err))
+			}
+			j.result, j.reference, j.refusal = outcome.Result, outcome.Reference, outcome.Refusal
+			b.answered, size = append(b.answered, j), size+len(j.result)
+		}
+	}
+	return nil
+}
+
+// explain logs a fault that is one call's alone, and returns what its caller may know.
+func explain(call *rules.Call, err error) string {
+	slog.Error("a call failed", "workspace", call.Workspace, "method", call.Method, "error", err)
+	if fork, ok := errors.AsType[*notary.Fork](err); ok {
+		return fork.Error()
+	}
+	return "the server could not run this call; nothing was written, and its log says why"
+}
+
+// applySafely keeps a rule's panic from taking the other calls with it.
+func applySafely(state rules.State, head rules.Head, call *rules.Call, now time.Time) (_ rules.Outcome, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
+		}
+	}()
+	return rules.Apply(state, head, call, now)
+}
+
+// collect adds heads and records to the change, heads in the order in which they are to be locked.
+func (b *batch) collect() error {
+	for _, id := range slices.Sorted(maps.Keys(b.workspaces)) {
+		w := b.workspaces[id]
+		if b.locked && len(w.entries) == 0 {
+			continue
+		}
+		if err := b.change.addHead(id, w.base.batch, w.final()); err != nil {
+			return err
+		}
+		for _, record := range w.changed {
+			b.change.addRecord(id, record)
+		}
+	}
+	return nil
+}
+
+// finish runs after the commit: it updates what the lane remembers, then answers.
+func (b *batch) finish() {
+	l := b.lane
+	for id, w := range b.workspaces {
+		switch {
+		case w.busy:
+			l.doubt(id)
+			l.queue.rest(id, lockedPause)
+		case w.frozen != nil || w.head.Size == 0:
+			l.heads.Delete(id)
+		default:
+			w.commit()
+		}
+	}
+	for _, j := range b.answered {
+		close(j.done)
+	}
+	if len(b.answered) > 0 {
+		l.batchSize.Observe(float64(len(b.answered)))
+	}
+	if len(b.postponed)+len(b.blocked) > 0 {
+		l.queue.putBack(b.postponed)
+		l.retry(b.blocked, lockedLimit, lockedMessage)
+	}
+}

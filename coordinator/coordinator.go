@@ -1,0 +1,202 @@
+// Package coordinator orders calls, runs the rules on them, and commits state
+// and entries together. Any number of coordinators may share one database: a
+// workspace's head row orders them.
+package coordinator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"log/slog"
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/sourcegraph/jsonrpc2"
+
+	"github.com/chapd/chapd/coordinator/rules"
+	"github.com/chapd/chapd/internal/cache"
+	"github.com/chapd/chapd/internal/notary"
+	"github.com/chapd/chapd/internal/rawjson"
+	"github.com/chapd/chapd/log"
+	"github.com/chapd/chapd/log/proof"
+)
+
+// Config is a coordinator's settings.
+type Config struct {
+	// PublicURL is where relying parties reach the server, with no final slash.
+	PublicURL string
+	// Retention, an ISO 8601 duration, goes into references if it is set.
+	Retention string
+	// Defaults are given to each new workspace.
+	Defaults log.Defaults
+	// Signer signs checkpoints, and DataDir remembers the last ones.
+	Signer    *proof.Signer
+	DataDir   string
+	Witnesses []Witness
+	// Metrics may be nil.
+	Metrics prometheus.Registerer
+}
+
+// Errors that callers branch on. Each is wrapped with a message for the user.
+var (
+	ErrOverloaded = errors.New("the server is too busy; nothing was written, so try again")
+	ErrNotFound   = errors.New("not found")
+	ErrInvalid    = errors.New("invalid")
+	ErrConflict   = errors.New("conflict")
+)
+
+// A classedError is a message that errors.Is takes for its class.
+type classedError struct {
+	class   error
+	message string
+}
+
+func (e classedError) Error() string { return e.message }
+func (e classedError) Unwrap() error { return e.class }
+
+func failure(class error, format string, args ...any) error {
+	return classedError{class, fmt.Sprintf(format, args...)}
+}
+
+// A Coordinator is safe for concurrent use.
+type Coordinator struct {
+	config  Config
+	pool    *pgxpool.Pool
+	notary  *notary.Notary
+	lanes   []*lane
+	seed    maphash.Seed
+	watcher watcher
+	signers signers
+	// importing holds a token while an import is being stored.
+	importing chan struct{}
+	batchSize prometheus.Histogram
+
+	stop    context.CancelFunc
+	workers sync.WaitGroup
+}
+
+// Start starts a coordinator on a database whose schema is current.
+func Start(ctx context.Context, pool *pgxpool.Pool, config Config) (*Coordinator, error) {
+	c := &Coordinator{config: config, pool: pool, seed: maphash.MakeSeed(), importing: make(chan struct{}, 1)}
+	var err error
+	c.signers.members = cache.New[signerKey, signerRecord](2 << 20)
+	c.watcher.workspaces = map[string]*watched{}
+	if c.notary, err = notary.Open(config.DataDir, config.Signer); err != nil {
+		return nil, err
+	}
+	if err := c.registerLogKey(ctx); err != nil {
+		return nil, err
+	}
+	for range min(max(runtime.GOMAXPROCS(0), 2), 8) {
+		c.lanes = append(c.lanes, newLane(c))
+	}
+	c.registerMetrics()
+	for _, l := range c.lanes {
+		c.workers.Go(l.run)
+	}
+	ctx, c.stop = context.WithCancel(context.WithoutCancel(ctx))
+	c.every(ctx, pollInterval, "watching for other servers' entries", c.pollWatched)
+	c.every(ctx, timerInterval, "sending timers", c.sendTimers)
+	if len(config.Witnesses) > 0 {
+		c.every(ctx, witnessInterval, "gathering cosignatures", newGatherer(c).gather)
+	}
+	return c, nil
+}
+
+// Close answers the calls that are queued, and stops.
+func (c *Coordinator) Close() {
+	c.stop()
+	for _, l := range c.lanes {
+		l.queue.close()
+	}
+	c.workers.Wait()
+}
+
+// every repeats a chore until ctx ends, and logs when it starts to fail.
+func (c *Coordinator) every(ctx context.Context, interval time.Duration, name string, chore func(context.Context) error) {
+	c.workers.Go(func() {
+		for failing := false; ; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(interval):
+			}
+			err := chore(ctx)
+			if err != nil && !failing && ctx.Err() == nil {
+				slog.Warn(name+" failed; trying again", "error", err)
+			}
+			failing = err != nil
+		}
+	})
+}
+
+func (c *Coordinator) registerMetrics() {
+	c.batchSize = prometheus.NewHistogram(prometheus.HistogramOpts{
+		Name: "chapd_batch_size", Help: "Calls in each committed batch.", Buckets: prometheus.ExponentialBuckets(1, 2, 9),
+	})
+	if c.config.Metrics == nil {
+		return
+	}
+	c.config.Metrics.MustRegister(c.batchSize, prometheus.NewGaugeFunc(
+		prometheus.GaugeOpts{Name: "chapd_queue_depth", Help: "Calls that wait for a batch."},
+		func() (depth float64) {
+			for _, l := range c.lanes {
+				depth += float64(l.queue.depth())
+			}
+			return depth
+		}))
+}
+
+// Write runs a call that is not a read, and returns its result once that is
+// committed. It takes no context, because a caller that leaves must not decide
+// the fate of a batch. The error is a [*jsonrpc2.Error] or [ErrOverloaded].
+func (c *Coordinator) Write(call *rules.Call) ([]byte, error) {
+	if call.Signed() {
+		c.signers.precheck(c, call)
+	}
+	j := &job{call: call, needs: call.Needs(), since: time.Now(), done: make(chan struct{})}
+	if !c.lanes[maphash.String(c.seed, call.Workspace)%uint64(len(c.lanes))].queue.add(j) {
+		return nil, ErrOverloaded
+	}
+	<-j.done
+	switch {
+	case j.refusal != nil:
+		return nil, j.refusal
+	case j.reference == nil:
+		return j.result, nil
+	}
+	reference, err := json.Marshal(c.cite(call.Workspace, *j.reference))
+	if err != nil {
+		return nil, Fault(false, "the call was committed, but its answer could not be written")
+	}
+	return rawjson.With(j.result, "reference", reference), nil
+}
+
+// Fault returns the answer for a fault of the server. Its reason is "store" if
+// nothing was written, and otherwise "unknown".
+func Fault(nothingWritten bool, message string) *jsonrpc2.Error {
+	reason := "unknown"
+	if nothingWritten {
+		reason = "store"
+	}
+	fault := rules.Refuse(jsonrpc2.CodeInternalError, "%s", message)
+	fault.SetError(struct {
+		Reason string `json:"reason"`
+	}{reason})
+	return fault
+}
+
+func (c *Coordinator) resolver(workspace string) string {
+	return c.config.PublicURL + "/workspaces/" + workspace
+}
+
+// cite names this server as the keeper of a reference.
+func (c *Coordinator) cite(workspace string, r log.Reference) *log.Reference {
+	r.Resolver, r.Retention = c.resolver(workspace), c.config.Retention
+	return &r
+}

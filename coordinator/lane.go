@@ -1,0 +1,215 @@
+package coordinator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/chapd/chapd/coordinator/rules"
+	"github.com/chapd/chapd/internal/cache"
+	"github.com/chapd/chapd/internal/database"
+)
+
+const (
+	// attemptLimit ends an attempt on a connection that has gone silent.
+	attemptLimit = 8 * time.Second
+	// outageLimit is how long a call waits for a database that is down, and
+	// lockedLimit for a workspace that somebody else holds.
+	outageLimit = 5 * time.Second
+	lockedLimit = 15 * time.Second
+	// settleLimit is how long a lane tries to learn whether a batch committed.
+	settleLimit = 20 * time.Second
+	lockedPause = 25 * time.Millisecond
+	// sharedMemory is how long a lane goes on locking after it last met another server.
+	sharedMemory = 10 * time.Second
+
+	sqlHeadMoved   = "CH001"
+	sqlLockTimeout = "55P03"
+)
+
+var (
+	errHeadMoved      = errors.New("another server appended first")
+	errUnknownOutcome = errors.New("the outcome of a commit could not be learned")
+)
+
+// A lane commits the calls of its share of the workspaces, a batch at a time.
+//
+// While no other server writes to them, it runs the rules on what it remembers
+// and commits in one round trip, on condition that no head has moved. Otherwise
+// it locks the heads first, which takes two.
+type lane struct {
+	*Coordinator
+	queue queue
+
+	heads   *cache.Cache[string, head]
+	records *cache.Cache[recordKey, []byte]
+	lists   *cache.Cache[recordKey, cachedList] // by kind
+	epoch   uint64
+
+	sharedUntil time.Time
+	// doubtful holds the workspaces that may be locked for long, and when that was last looked into.
+	doubtful map[string]time.Time
+	failing  bool
+}
+
+// A recordKey's epoch stands for a workspace for as long as the lane has seen
+// every change to it. A new epoch forgets the workspace's records at no cost.
+type recordKey struct {
+	epoch uint64
+	rules.Key
+}
+
+func newLane(c *Coordinator) *lane {
+	return &lane{
+		Coordinator: c,
+		queue:       queue{resting: map[string]time.Time{}, wake: make(chan struct{}, 1)},
+		heads:       cache.New[string, head](2048),
+		records:     cache.New[recordKey, []byte](1 << 20),
+		lists:       cache.New[recordKey, cachedList](256 << 10),
+		doubtful:    map[string]time.Time{},
+	}
+}
+
+func (l *lane) run() {
+	for jobs := l.queue.take(); jobs != nil; jobs = l.queue.take() {
+		b := newBatch(l, jobs)
+		if err := l.attempt(b); err != nil {
+			l.recoverFrom(b, err)
+			continue
+		}
+		l.failing = false
+		b.finish()
+	}
+}
+
+// attempt returns nil only if the batch is committed, and errUnknownOutcome if
+// it may be. After any other error it is not, and never will be.
+func (l *lane) attempt(b *batch) error {
+	ctx, cancel := context.WithTimeout(context.Background(), attemptLimit)
+	defer cancel()
+	conn, err := l.pool.Acquire(ctx)
+	if err != nil {
+		return err
+	}
+	sent, err := b.run(ctx, conn)
+	if conn.Conn().PgConn().TxStatus() != 'I' {
+		_, _ = conn.Exec(ctx, "ROLLBACK") // if this fails, the pool drops the connection
+	}
+	conn.Release()
+	if sent && err != nil && (database.Code(err) == "" || database.Unreachable(err)) {
+		slog.Warn("lost sight of a commit; finding out what became of it", "error", err)
+		return l.settle(b.change)
+	}
+	return err
+}
+
+// settle learns the outcome of a write whose answer never came, by sending it
+// again. Looking would not do: the first may still be on its way. If the second
+// commits, the first no longer can; if a head has moved, neither can any more,
+// and the entries say whether it was the first that moved it.
+func (l *lane) settle(c *change) error {
+	again := func() (settled bool, err error) {
+		ctx, cancel := context.WithTimeout(context.Background(), attemptLimit)
+		defer cancel()
+		_, err = l.pool.Exec(ctx, appendBatch, c.args()...)
+		switch database.Code(err) {
+		case sqlHeadMoved:
+			committed, err := c.confirm(ctx, l.pool)
+			if err == nil && !committed {
+				return true, errHeadMoved
+			}
+			return committed, err
+		case sqlLockTimeout:
+			l.evictFrozen(c.heads.workspace)
+		}
+		return err == nil, err
+	}
+	for start := time.Now(); ; time.Sleep(50 * time.Millisecond) {
+		if settled, err := again(); settled {
+			return err
+		} else if time.Since(start) > settleLimit {
+			return fmt.Errorf("%w: %s", errUnknownOutcome, err.Error())
+		}
+	}
+}
+
+// recoverFrom decides what becomes of the jobs of a batch that did not commit.
+func (l *lane) recoverFrom(b *batch, err error) {
+	code := database.Code(err)
+	switch {
+	case errors.Is(err, errUnknownOutcome):
+		slog.Error("answering a batch as unknown", "calls", len(b.jobs), "error", err)
+		for _, j := range b.jobs {
+			j.fail(Fault(false, "the database stopped answering during the commit: read the log, or resend with the same idempotency_key"))
+		}
+	case code == sqlHeadMoved || errors.Is(err, errHeadMoved) || code == "40001" || code == "40P01":
+		l.sharedUntil = time.Now().Add(sharedMemory)
+		l.retry(b.jobs, lockedLimit, lockedMessage)
+	case code == sqlLockTimeout:
+		for id, w := range b.workspaces {
+			l.doubt(id)
+			if b.locked && w.base.batch == 0 {
+				l.queue.rest(id, time.Second) // somebody is creating it, and there is no row to pass over
+			}
+		}
+		l.retry(b.jobs, lockedLimit, lockedMessage)
+	case code == "" || database.Unreachable(err) || code == "25006": // read-only: the host is now a standby
+		if !l.failing {
+			slog.Error("the database is not answering", "error", err)
+		}
+		l.failing = true
+		l.pool.Reset()
+		l.retry(b.jobs, outageLimit, "the database is not answering; nothing was written, so try again")
+		time.Sleep(100 * time.Millisecond)
+	case len(b.jobs) > 1:
+		for _, j := range b.jobs {
+			j.alone = true
+		}
+		l.queue.putBack(b.jobs)
+	default:
+		slog.Error("the database refused a write", "workspace", b.jobs[0].call.Workspace, "method", b.jobs[0].call.Method, "error", err)
+		b.jobs[0].fail(Fault(true, "the database refused the write; nothing was written, and the server's log says why"))
+	}
+}
+
+const lockedMessage = "another database session holds this workspace; nothing was written, so try again"
+
+// retry queues jobs again, but fails those that have waited for longer than limit.
+func (l *lane) retry(jobs []*job, limit time.Duration, otherwise string) {
+	l.queue.putBack(slices.DeleteFunc(slices.Clone(jobs), func(j *job) bool {
+		late := time.Since(j.since) > limit
+		if late {
+			j.fail(Fault(true, otherwise))
+		}
+		return late
+	}))
+}
+
+// doubt marks a workspace as one not to wait for, and now and then looks for a frozen holder.
+func (l *lane) doubt(workspace string) {
+	looked, known := l.doubtful[workspace]
+	if !known || time.Since(looked) > time.Second {
+		l.doubtful[workspace] = time.Now()
+		if known {
+			l.evictFrozen([]string{workspace})
+		}
+	}
+}
+
+// evictFrozen ends the session of a server that froze while it held a head row.
+// PostgreSQL's own timeout covers only a session that is idle, and not one that
+// stopped in the middle of a message.
+func (l *lane) evictFrozen(workspaces []string) {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	ended, err := l.pool.Exec(ctx, `
+		SELECT pg_terminate_backend(a.pid) FROM workspaces w JOIN pg_stat_activity a ON a.backend_xid = w.xmax
+		WHERE w.workspace = ANY ($1) AND a.application_name = current_setting('application_name')
+			AND a.wait_event_type = 'Client' AND a.xact_start < now() - interval '6 seconds'`, workspaces)
+	if err != nil || ended.RowsAffected() > 0 {
+		slog.Warn("ending the session of a frozen server", "ended", ended.RowsAffected(), "error", err)
+	}
+}

@@ -1,0 +1,154 @@
+package coordinator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/chapd/chapd/coordinator/rules"
+	"github.com/chapd/chapd/internal/database"
+	"github.com/chapd/chapd/log"
+	"github.com/chapd/chapd/log/proof"
+	"github.com/chapd/chapd/log/store"
+)
+
+// A head is a row of the workspaces table. Its batch is 0 if there is no such row.
+type head struct {
+	rules.Head
+	edge  []byte
+	batch int64
+
+	// epoch and vouched are a lane's notes on the head that it remembers.
+	epoch   uint64
+	vouched time.Time
+}
+
+func (h *head) tree() (proof.Tree, error) { return proof.LoadTree(h.Size, h.edge) }
+
+const headColumns = `workspace, batch, size, arrived, link, edge, settings`
+
+func scanHead(row pgx.Row) (workspace string, h head, err error) {
+	var link, settings []byte
+	if err := row.Scan(&workspace, &h.batch, &h.Size, &h.Arrived, &link, &h.edge, &settings); err != nil {
+		return "", h, err
+	}
+	copy(h.Link[:], link)
+	return workspace, h, json.Unmarshal(settings, &h.Workspace)
+}
+
+// head returns a workspace's latest head.
+func (c *Coordinator) head(ctx context.Context, workspace string) (head, error) {
+	return database.Patiently(ctx, func() (head, error) {
+		_, h, err := scanHead(c.pool.QueryRow(ctx, `SELECT `+headColumns+` FROM workspaces WHERE workspace = $1`, workspace))
+		if errors.Is(err, pgx.ErrNoRows) {
+			return h, failure(ErrNotFound, "%s", rules.UnknownWorkspace(workspace).Message)
+		}
+		return h, err
+	})
+}
+
+// recordKeys are the keys of records, column by column.
+type recordKeys struct {
+	workspace, kind []string
+	id              [][]byte
+}
+
+func (k *recordKeys) add(workspace string, key rules.Key) {
+	k.workspace, k.kind, k.id = append(k.workspace, workspace), append(k.kind, key.Kind), append(k.id, []byte(key.ID))
+}
+
+// queue adds the fetch to a pipeline. Once that has run there is a record for
+// each key, with only State and Data set, and no Data if it does not exist.
+func (k *recordKeys) queue(pipeline *pgx.Batch) *[]rules.Record {
+	var found []rules.Record
+	pipeline.Queue(`SELECT * FROM fetch_records($1, $2, $3)`, k.workspace, k.kind, k.id).Query(func(rows pgx.Rows) error {
+		for i := 0; rows.Next(); i++ {
+			record := rules.Record{Key: rules.Key{Kind: k.kind[i], ID: string(k.id[i])}}
+			if err := rows.Scan(&record.State, &record.Data); err != nil {
+				return err
+			}
+			found = append(found, record)
+		}
+		return rows.Err()
+	})
+	return &found
+}
+
+func (k *recordKeys) fetch(ctx context.Context, db store.DB) ([]rules.Record, error) {
+	if len(k.id) == 0 {
+		return nil, nil
+	}
+	var pipeline pgx.Batch
+	found := k.queue(&pipeline)
+	err := db.SendBatch(ctx, &pipeline).Close()
+	return *found, err
+}
+
+// stored is a workspace's [rules.State] as the database has it.
+type stored struct {
+	ctx       context.Context
+	db        store.DB
+	workspace string
+}
+
+func (s stored) Record(key rules.Key) ([]byte, error) {
+	var keys recordKeys
+	keys.add(s.workspace, key)
+	found, err := keys.fetch(s.ctx, s.db)
+	if err != nil {
+		return nil, err
+	}
+	return found[0].Data, nil
+}
+
+func (s stored) Entry(seq int64) (log.Entry, error) { return store.Get(s.ctx, s.db, s.workspace, seq) }
+
+func (s stored) List(kind string, states []string, limit int) ([]rules.Record, error) {
+	return s.page(shelf{kind: kind, states: states}, -1, false, limit)
+}
+
+// A shelf is a list of records: those in some states by order of creation, or
+// with no states, those that are queued. With a mark, only those that hold it.
+type shelf struct {
+	kind   string
+	states []string
+	mark   []byte
+}
+
+func (s shelf) position(r rules.Record) int64 {
+	if s.states == nil {
+		return r.Queued
+	}
+	return r.Created
+}
+
+// page returns the records of a shelf that lie past a position.
+func (s stored) page(from shelf, past int64, reverse bool, limit int) (records []rules.Record, err error) {
+	beyond, direction := ">", "ASC"
+	if reverse {
+		beyond, direction = "<", "DESC"
+	}
+	const selection = `SELECT id, state, created, queued, data FROM records
+		WHERE workspace = $1 AND kind = $2 AND ($5::bytea IS NULL OR position($5 IN data) > 0)`
+	args := []any{s.workspace, from.kind, past, limit, from.mark}
+	sql := fmt.Sprintf(`%s AND queued <> 0 AND queued %s $3 ORDER BY queued %s LIMIT $4`, selection, beyond, direction)
+	if from.states != nil {
+		args = append(args, from.states)
+		sql = fmt.Sprintf(`SELECT r.* FROM unnest($6::text[]) AS wanted, LATERAL (
+			%s AND state <> '' AND state = wanted AND created %s $3 ORDER BY created %[3]s LIMIT $4
+		) r ORDER BY created %[3]s LIMIT $4`, selection, beyond, direction)
+	}
+	err = store.Query(s.ctx, s.db, func(rows pgx.Rows) error {
+		var id []byte
+		var r rules.Record
+		err := rows.Scan(&id, &r.State, &r.Created, &r.Queued, &r.Data)
+		r.Key = rules.Key{Kind: from.kind, ID: string(id)}
+		records = append(records, r)
+		return err
+	}, sql, args...)
+	return records, err
+}

@@ -1,0 +1,224 @@
+package coordinator
+
+import (
+	"context"
+	"math"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/chapd/chapd/coordinator/rules"
+	"github.com/chapd/chapd/internal/database"
+	"github.com/chapd/chapd/log"
+	"github.com/chapd/chapd/log/store"
+)
+
+const (
+	// maxPageBytes ends a page of large items early.
+	maxPageBytes = 1 << 20
+	// shelfChunk is how many records are read at a time, with their entries.
+	shelfChunk = 128
+)
+
+// Paging asks for a page of a list.
+type Paging struct {
+	Limit       int
+	NewestFirst bool
+	// After is the Next of the page before, or nil for the first.
+	After *int64
+}
+
+// A Page is part of a list, each item as JSON. Next is nil on the last page.
+type Page struct {
+	Items []jsontext.Value
+	Next  *int64
+
+	bytes int
+	last  int64
+}
+
+// add reports whether the page had room for the item at that position.
+func (p *Page) add(paging Paging, position int64, item any) (bool, error) {
+	if len(p.Items) == paging.Limit || p.bytes > maxPageBytes {
+		p.Next = &p.last
+		return false, nil
+	}
+	data, err := json.Marshal(item)
+	p.Items, p.bytes, p.last = append(p.Items, data), p.bytes+len(data), position
+	return err == nil, err
+}
+
+// start returns the position past which the page begins.
+func (p Paging) start() int64 {
+	switch {
+	case p.After != nil:
+		return *p.After
+	case p.NewestFirst:
+		return math.MaxInt64
+	}
+	return -1
+}
+
+// A viewing is a stored state that fetches, with any entry, those that the next
+// records are likely to need.
+type viewing struct {
+	stored
+	upcoming []rules.Record
+	entries  map[int64]log.Entry
+}
+
+func (v *viewing) Entry(seq int64) (log.Entry, error) {
+	if len(v.entries) == 0 && len(v.upcoming) > 0 {
+		var seqs []int64
+		for _, record := range v.upcoming {
+			seqs = append(seqs, record.Created, record.Queued)
+		}
+		entries, err := store.Some(v.ctx, v.db, v.workspace, seqs)
+		if err != nil {
+			return log.Entry{}, err
+		}
+		for _, e := range entries {
+			v.entries[e.Seq] = e
+		}
+	}
+	if e, ok := v.entries[seq]; ok {
+		return e, nil
+	}
+	return v.stored.Entry(seq)
+}
+
+// browse returns a page of the views of a shelf's records. view returns nil to pass one over.
+func browse[V any](ctx context.Context, c *Coordinator, workspace string, from shelf, paging Paging,
+	view func(state rules.State, w *rules.Workspace, data []byte) (*V, error),
+) (*Page, error) {
+	h, err := c.head(ctx, workspace)
+	if err != nil {
+		return nil, err
+	}
+	page, state := &Page{}, &viewing{stored: stored{ctx, c.pool, workspace}}
+	for past := paging.start(); ; {
+		records, err := state.page(from, past, paging.NewestFirst, shelfChunk)
+		if err != nil {
+			return nil, err
+		}
+		state.entries = map[int64]log.Entry{}
+		for i, record := range records {
+			past, state.upcoming = from.position(record), records[i:]
+			item, err := view(state, &h.Workspace, record.Data)
+			if err != nil {
+				return nil, err
+			}
+			if item == nil {
+				continue
+			}
+			if room, err := page.add(paging, past, item); !room {
+				return page, err
+			}
+		}
+		if len(records) < shelfChunk {
+			return page, nil
+		}
+	}
+}
+
+func (c *Coordinator) viewTask(state rules.State, workspace string, data []byte, f rules.TaskFilter) (*rules.TaskView, error) {
+	task, err := rules.ViewTask(state, data, f)
+	if task != nil && task.Reference != nil {
+		task.Reference = c.cite(workspace, *task.Reference)
+	}
+	return task, err
+}
+
+// Task returns one task. It outlasts a short outage of the database, because
+// CHAP's bridges withdraw a review at the first read that fails.
+func (c *Coordinator) Task(ctx context.Context, workspace, id string) (*rules.TaskView, error) {
+	return database.Patiently(ctx, func() (*rules.TaskView, error) {
+		state := stored{ctx, c.pool, workspace}
+		data, err := state.Record(rules.Key{Kind: rules.KindTask, ID: id})
+		if err != nil {
+			return nil, err
+		}
+		if data == nil {
+			return nil, failure(ErrNotFound, "workspace %q has no task %.300q", workspace, id)
+		}
+		return c.viewTask(state, workspace, data, rules.TaskFilter{})
+	})
+}
+
+// Tasks lists the [rules.TaskView] of each task that matches and is in one of the states.
+func (c *Coordinator) Tasks(ctx context.Context, workspace string, f rules.TaskFilter, states []string, paging Paging) (*Page, error) {
+	return browse(ctx, c, workspace, shelf{rules.KindTask, states, f.Mark()}, paging,
+		func(state rules.State, _ *rules.Workspace, data []byte) (*rules.TaskView, error) {
+			return c.viewTask(state, workspace, data, f)
+		})
+}
+
+// Reviews lists each [rules.PendingReview] that matches, and counts all that are open.
+func (c *Coordinator) Reviews(ctx context.Context, workspace, reviewer, search string, paging Paging) (_ *Page, open int64, _ error) {
+	page, err := browse(ctx, c, workspace, shelf{kind: rules.KindTask}, paging,
+		func(state rules.State, w *rules.Workspace, data []byte) (*rules.PendingReview, error) {
+			return rules.ViewPending(state, w, data, reviewer, search)
+		})
+	if err != nil {
+		return nil, 0, err
+	}
+	err = store.Query(ctx, c.pool, func(row pgx.Rows) error { return row.Scan(&open) },
+		`SELECT count(*) FROM records WHERE workspace = $1 AND kind = $2 AND queued <> 0`, workspace, rules.KindTask)
+	return page, open, err
+}
+
+// Whispers lists each pending [rules.WhisperView] that participant, if given, may answer.
+func (c *Coordinator) Whispers(ctx context.Context, workspace, participant string, paging Paging) (*Page, error) {
+	return browse(ctx, c, workspace, shelf{kind: rules.KindWhisper}, paging,
+		func(state rules.State, _ *rules.Workspace, data []byte) (*rules.WhisperView, error) {
+			return rules.ViewWhisper(state, data, participant)
+		})
+}
+
+// Deliberations lists each open [rules.DeliberationView] in which participant, if given, has yet to vote.
+func (c *Coordinator) Deliberations(ctx context.Context, workspace, participant string, paging Paging) (*Page, error) {
+	return browse(ctx, c, workspace, shelf{kind: rules.KindDeliberation}, paging,
+		func(state rules.State, _ *rules.Workspace, data []byte) (*rules.DeliberationView, error) {
+			return rules.ViewDeliberation(state, data, participant)
+		})
+}
+
+// Timeline lists the entries that match the filter's names and outcome.
+func (c *Coordinator) Timeline(ctx context.Context, workspace string, f log.Filter, paging Paging) (*Page, error) {
+	size, err := c.Size(ctx, workspace)
+	if err != nil {
+		return nil, err
+	}
+	if f.FromSeq, f.ToSeq = min(paging.start(), size)+1, size; paging.NewestFirst {
+		f.FromSeq, f.ToSeq = 0, paging.start()
+	}
+	page := &Page{}
+	for e, err := range c.Entries(ctx, workspace, f, paging.NewestFirst) {
+		if err != nil {
+			return nil, err
+		}
+		if room, err := page.add(paging, e.Seq, e); !room {
+			return page, err
+		}
+	}
+	return page, nil
+}
+
+// A Summary is a workspace in a list of them.
+type Summary struct {
+	ID         string `json:"id"`
+	AuditCount int64  `json:"audit_count"`
+	Imported   bool   `json:"imported"`
+}
+
+// Workspaces lists workspaces in order of id, from the first after a given id.
+// With only, it lists that one alone.
+func (c *Coordinator) Workspaces(ctx context.Context, only, after string, limit int) ([]Summary, error) {
+	rows, _ := c.pool.Query(ctx, `SELECT `+headColumns+` FROM workspaces
+		WHERE ($1 = '' OR workspace = $1) AND workspace > $2 ORDER BY workspace LIMIT $3`, only, after, limit)
+	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (Summary, error) {
+		id, h, err := scanHead(row)
+		return Summary{id, h.Size, h.Workspace.Imported}, err
+	})
+}

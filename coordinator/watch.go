@@ -1,0 +1,156 @@
+package coordinator
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/chapd/chapd/coordinator/rules"
+)
+
+const pollInterval = 150 * time.Millisecond
+
+// anyEntry is the topic of those who wait for the log to grow. Other topics are task ids.
+const anyEntry = ""
+
+// A watcher wakes those who wait, and none of them holds a connection. It hears
+// of this server's commits from the lanes, and of other servers' by polling the
+// heads: NOTIFY would serialise commits, and does not pass through a pooler.
+type watcher struct {
+	mu         sync.Mutex
+	workspaces map[string]*watched
+}
+
+type watched struct {
+	// size is how much of the log the waiters have been told of.
+	size   int64
+	topics map[string]map[chan struct{}]bool
+}
+
+func (w *watched) wake(topic string) {
+	for waiter := range w.topics[topic] {
+		signal(waiter)
+	}
+}
+
+// subscribe returns a channel that gets a token whenever the topic may have
+// changed. Subscribe first and then read, or a change between the two is lost.
+func (w *watcher) subscribe(workspace, topic string) (_ <-chan struct{}, cancel func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.workspaces[workspace] == nil {
+		w.workspaces[workspace] = &watched{size: -1, topics: map[string]map[chan struct{}]bool{}}
+	}
+	topics, waiter := w.workspaces[workspace].topics, make(chan struct{}, 1)
+	if topics[topic] == nil {
+		topics[topic] = map[chan struct{}]bool{}
+	}
+	topics[topic][waiter] = true
+	return waiter, func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if delete(topics[topic], waiter); len(topics[topic]) == 0 {
+			delete(topics, topic)
+		}
+		if len(topics) == 0 {
+			delete(w.workspaces, workspace)
+		}
+	}
+}
+
+// with calls use if anybody waits on the workspace.
+func (w *watcher) with(workspace string, use func(*watched)) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if watched := w.workspaces[workspace]; watched != nil {
+		use(watched)
+	}
+}
+
+// appended tells of a commit by this server, which took the log from one size to another.
+func (w *watcher) appended(workspace string, from, to int64, changed map[rules.Key]rules.Record) {
+	w.with(workspace, func(watched *watched) {
+		if watched.size == from {
+			watched.size = to
+		}
+		watched.wake(anyEntry)
+		for key := range changed {
+			if key.Kind == rules.KindTask {
+				watched.wake(key.ID)
+			}
+		}
+	})
+}
+
+// pollWatched costs one query, and a second if another server has appended.
+func (c *Coordinator) pollWatched(ctx context.Context) error {
+	w := &c.watcher
+	w.mu.Lock()
+	ids := slices.Collect(maps.Keys(w.workspaces))
+	w.mu.Unlock()
+	if len(ids) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, attemptLimit)
+	defer cancel()
+	var id string
+	var size int64
+	var tasks recordKeys
+	grown := map[string]int64{}
+	rows, _ := c.pool.Query(ctx, `SELECT workspace, size FROM workspaces WHERE workspace = ANY ($1)`, ids)
+	_, err := pgx.ForEachRow(rows, []any{&id, &size}, func() error {
+		w.with(id, func(watched *watched) {
+			if size <= watched.size {
+				return
+			}
+			grown[id] = size
+			for topic := range watched.topics {
+				tasks.add(id, rules.Key{Kind: rules.KindTask, ID: topic})
+			}
+		})
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	found, err := tasks.fetch(ctx, c.pool)
+	if err != nil {
+		return err
+	}
+	undecided := rules.UndecidedStates()
+	for i, task := range found {
+		w.with(tasks.workspace[i], func(watched *watched) {
+			watched.size = max(watched.size, grown[tasks.workspace[i]])
+			if !slices.Contains(undecided, task.State) { // as for anyEntry, which is no task
+				watched.wake(task.ID)
+			}
+		})
+	}
+	return nil
+}
+
+// Watch returns a channel that gets a token whenever the workspace's log may
+// have grown, on any server.
+func (c *Coordinator) Watch(workspace string) (_ <-chan struct{}, cancel func()) {
+	return c.watcher.subscribe(workspace, anyEntry)
+}
+
+// AwaitTask returns a task once it is decided, or as it stands when giveUp is closed.
+func (c *Coordinator) AwaitTask(ctx context.Context, workspace, id string, giveUp <-chan struct{}) (*rules.TaskView, error) {
+	changed, cancel := c.watcher.subscribe(workspace, id)
+	defer cancel()
+	for {
+		if task, err := c.Task(ctx, workspace, id); err != nil || !task.Undecided() {
+			return task, err
+		}
+		select {
+		case <-changed:
+		case <-giveUp:
+			return c.Task(ctx, workspace, id)
+		}
+	}
+}

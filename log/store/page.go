@@ -1,0 +1,91 @@
+package store
+
+import (
+	"context"
+	"fmt"
+	"iter"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/chapd/chapd/log"
+)
+
+// A page ends with the entry that reaches either of these.
+const (
+	pageRows  = 500
+	pageBytes = 256 << 10
+)
+
+// Entries yields the entries that match, in order of seq or in reverse. It reads
+// a page at a time, so a slow consumer holds only a page of memory.
+func Entries(ctx context.Context, db DB, workspace string, f log.Filter, reverse bool) iter.Seq2[log.Entry, error] {
+	order := "seq"
+	if reverse {
+		order = "seq DESC"
+	}
+	return func(yield func(log.Entry, error) bool) {
+		for f, more := f, true; more && f.FromSeq < f.ToSeq; {
+			where, args := conditions(workspace, f)
+			entries, full, err := page(ctx, db, where, order, pageRows, args...)
+			if err != nil {
+				yield(log.Entry{}, fmt.Errorf("reading entries: %w", err))
+				return
+			}
+			for _, e := range entries {
+				if !yield(e, nil) {
+					return
+				}
+				if reverse {
+					f.ToSeq = e.Seq
+				} else {
+					f.FromSeq = e.Seq + 1
+				}
+			}
+			more = full
+		}
+	}
+}
+
+func conditions(workspace string, f log.Filter) (where string, args []any) {
+	where, args = `workspace = $1 AND seq >= $2 AND seq < $3`, []any{workspace, f.FromSeq, f.ToSeq}
+	add := func(condition string, arg any) {
+		args = append(args, arg)
+		where += " AND " + fmt.Sprintf(condition, len(args))
+	}
+	// Only the most selective name is offered to the planner, whose statistics
+	// cannot tell one workspace's senders and methods from another's.
+	comparison := " = $%d"
+	for _, name := range []struct{ column, value string }{{"task_id", f.TaskID}, {"sender", f.Sender}, {"method", f.Method}} {
+		if name.value != "" {
+			add(name.column+comparison, indexed(name.value))
+			comparison = " IS NOT DISTINCT FROM $%d"
+		}
+	}
+	if f.Outcome != "" {
+		add("refused = $%d", f.Outcome == "refused")
+	}
+	if !f.Since.IsZero() {
+		add("arrived >= $%d", f.Since)
+	}
+	if !f.Until.IsZero() {
+		add("arrived < $%d", f.Until)
+	}
+	return where, args
+}
+
+// page lets PostgreSQL cut the page by size, which it knows without fetching the values.
+func page(ctx context.Context, db DB, where, order string, limit int, args ...any) (entries []log.Entry, full bool, err error) {
+	size := 0
+	err = Query(ctx, db, func(rows pgx.Rows) error {
+		var e log.Entry
+		err := scanEntry(rows, &e, &e.Record, &e.Result)
+		entries, size = append(entries, e), size+len(e.Record)+len(e.Result)
+		return err
+	}, fmt.Sprintf(`
+		SELECT %[1]s FROM (
+			SELECT %[1]s, sum(length(envelope) + coalesce(length(result), 0))
+				OVER (ORDER BY %[3]s ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before
+			FROM entries WHERE %[2]s ORDER BY %[3]s LIMIT %[4]d
+		) page WHERE coalesce(before, 0) < %[5]d ORDER BY %[3]s`, entryColumns, where, order, limit, pageBytes), args...)
+	return entries, len(entries) == limit || size >= pageBytes, err
+}

@@ -1,0 +1,156 @@
+// Package store reads the entries table, and lays out rows for it. No function
+// holds a connection while its caller is busy, unless it says so.
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+	"golang.org/x/mod/sumdb/tlog"
+
+	"github.com/chapd/chapd/log"
+	"github.com/chapd/chapd/log/proof"
+)
+
+// A DB is a pool, a connection or a transaction.
+type DB interface {
+	SendBatch(context.Context, *pgx.Batch) pgx.BatchResults
+}
+
+// Query calls each for every row of a query that must walk an index in order.
+// Left to itself, a planner whose statistics lag behind a growing table sorts
+// the whole remainder of the log for every page.
+func Query(ctx context.Context, db DB, each func(pgx.Rows) error, sql string, args ...any) error {
+	var batch pgx.Batch
+	batch.Queue(`SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
+		set_config('enable_sort', 'off', true), set_config('jit', 'off', true)`)
+	batch.Queue(sql, args...).Query(func(rows pgx.Rows) error {
+		for rows.Next() {
+			if err := each(rows); err != nil {
+				return err
+			}
+		}
+		return rows.Err()
+	})
+	return db.SendBatch(ctx, &batch).Close()
+}
+
+// Rows are entries to be appended, column by column.
+type Rows struct {
+	workspace, prev, method, sender, task []string
+	seq                                   []int64
+	arrived                               []time.Time
+	envelope, result, hashes              [][]byte
+	refused                               []bool
+}
+
+// Add adds an entry, with the hashes that [proof.Tree.Append] gave for it and
+// the names by which filters are to find it.
+func (r *Rows) Add(workspace string, e log.Entry, hashes []byte, method, sender, taskID string) {
+	r.workspace, r.seq, r.arrived = append(r.workspace, workspace), append(r.seq, e.Seq), append(r.arrived, e.Arrived)
+	r.envelope, r.prev, r.result = append(r.envelope, e.Record), append(r.prev, e.Prev.String()), append(r.result, e.Result)
+	r.hashes, r.refused = append(r.hashes, hashes), append(r.refused, e.Refused())
+	r.method, r.sender, r.task = append(r.method, indexed(method)), append(r.sender, indexed(sender)), append(r.task, indexed(taskID))
+}
+
+// Len returns the number of entries.
+func (r *Rows) Len() int { return len(r.seq) }
+
+// Args returns the columns in the order in which append_batch takes them.
+func (r *Rows) Args() []any {
+	return []any{r.workspace, r.seq, r.arrived, r.envelope, r.prev, r.result, r.hashes, r.refused, r.method, r.sender, r.task}
+}
+
+// indexed stands a digest in for a name that PostgreSQL could not store or index.
+func indexed(name string) string {
+	if len(name) > 256 || strings.ContainsFunc(name, func(r rune) bool { return r < ' ' || r == '\uFFFD' }) {
+		return "\x01" + log.Digest([]byte(name)).String()
+	}
+	return name
+}
+
+const entryColumns = `seq, arrived, envelope, prev_hash, result`
+
+// scanEntry leaves a prev_hash that is no hash for the chain to find.
+func scanEntry(rows pgx.Rows, e *log.Entry, record, result any, more ...any) error {
+	var prev pgtype.DriverBytes
+	err := rows.Scan(append([]any{&e.Seq, &e.Arrived, record, &prev, result}, more...)...)
+	if e.Prev.UnmarshalText(prev) != nil {
+		e.Prev = log.Digest(prev)
+	}
+	return err
+}
+
+// ErrNoEntry is wrapped by the error for a seq that the log does not have.
+var ErrNoEntry = errors.New("no such entry")
+
+// Get returns one entry.
+func Get(ctx context.Context, db DB, workspace string, seq int64) (log.Entry, error) {
+	entries, err := Some(ctx, db, workspace, []int64{seq})
+	if err != nil {
+		return log.Entry{}, err
+	}
+	if len(entries) == 0 {
+		return log.Entry{}, fmt.Errorf("%w: audit/%d", ErrNoEntry, seq)
+	}
+	return entries[0], nil
+}
+
+// Some returns the first of the named entries, as many as fit in a page.
+func Some(ctx context.Context, db DB, workspace string, seqs []int64) ([]log.Entry, error) {
+	entries, _, err := page(ctx, db, `workspace = $1 AND seq = ANY ($2)`, "seq", len(seqs), workspace, seqs)
+	return entries, err
+}
+
+// Scan streams the entries from ≤ seq < to, each with its stored Merkle hashes.
+// It holds a connection throughout, so visit must not wait for anything, and
+// what visit is given is valid only until it returns.
+func Scan(ctx context.Context, db DB, workspace string, from, to int64, visit func(e log.Entry, hashes []byte)) error {
+	var e log.Entry
+	var record, result, hashes pgtype.DriverBytes
+	return Query(ctx, db, func(rows pgx.Rows) error {
+		err := scanEntry(rows, &e, &record, &result, &hashes)
+		if e.Record, e.Result = record, result; err == nil {
+			visit(e, hashes)
+		}
+		return err
+	}, `SELECT `+entryColumns+`, hashes FROM entries WHERE workspace = $1 AND seq >= $2 AND seq < $3 ORDER BY seq`, workspace, from, to)
+}
+
+// ErrNoHash is wrapped by the error for a Merkle hash that the rows should hold and do not.
+var ErrNoHash = errors.New("a Merkle hash is missing from the log")
+
+// Hashes returns a reader of a workspace's Merkle hashes. A whole proof costs one query.
+func Hashes(ctx context.Context, db DB, workspace string) tlog.HashReader {
+	return tlog.HashReaderFunc(func(indexes []int64) ([]tlog.Hash, error) {
+		seqs, offsets := make([]int64, len(indexes)), make([]int, len(indexes))
+		for i, index := range indexes {
+			seqs[i], offsets[i] = proof.Locate(index)
+		}
+		stored := map[int64][]byte{}
+		err := Query(ctx, db, func(rows pgx.Rows) error {
+			var seq int64
+			var hashes []byte
+			err := rows.Scan(&seq, &hashes)
+			stored[seq] = slices.Clip(hashes)
+			return err
+		}, `SELECT seq, hashes FROM entries WHERE workspace = $1 AND seq = ANY ($2)`, workspace, seqs)
+		if err != nil {
+			return nil, err
+		}
+		hashes := make([]tlog.Hash, len(indexes))
+		for i, seq := range seqs {
+			if len(stored[seq]) < offsets[i]+tlog.HashSize {
+				return nil, fmt.Errorf("%w at seq %d", ErrNoHash, seq)
+			}
+			hashes[i] = tlog.Hash(stored[seq][offsets[i]:])
+		}
+		return hashes, nil
+	})
+}
