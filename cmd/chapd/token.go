@@ -1,3 +1,107 @@
 package main
 
-type tokenCommand struct{}
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"text/tabwriter"
+	"time"
+
+	"github.com/chapd/chapd/internal/plain"
+	"github.com/chapd/chapd/rpc/client"
+)
+
+type tokenCommand struct {
+	Create createTokenCommand `cmd:"" help:"Make a token and print it, this once. Needs the admin token."`
+	List   listTokensCommand  `cmd:"" help:"List a workspace's tokens."`
+	Revoke revokeTokenCommand `cmd:"" help:"End a token, on every server within seconds."`
+}
+
+type createTokenCommand struct {
+	Participant string        `placeholder:"URI" help:"The one participant that the token speaks as."`
+	Auditor     bool          `help:"Make a token that only reads."`
+	Expires     time.Duration `placeholder:"720h" help:"How long the token lasts (default: until it is revoked)."`
+	JSON        bool          `help:"Print the token's id and times too."`
+	clientFlags
+}
+
+func (c *createTokenCommand) Run(ctx context.Context) error {
+	if c.Auditor == (c.Participant != "") {
+		return exitError{exitUnknown, errors.New("give either --participant URI or --auditor")}
+	}
+	admin, err := c.reader(ctx)
+	if err != nil {
+		return err
+	}
+	wanted := client.Token{Participant: c.Participant, Auditor: c.Auditor}
+	if c.Expires != 0 {
+		wanted.Expires = time.Now().Add(c.Expires)
+	}
+	token, err := admin.CreateToken(ctx, wanted)
+	if err != nil {
+		return err
+	}
+	if c.JSON {
+		return printJSON(token)
+	}
+	_, err = fmt.Println(plain.Line(token.Secret))
+	return err
+}
+
+type listTokensCommand struct {
+	JSON bool `help:"Print a JSON object for each token."`
+	clientFlags
+}
+
+func (c *listTokensCommand) Run(ctx context.Context) error {
+	admin, err := c.reader(ctx)
+	if err != nil {
+		return err
+	}
+	tokens, err := admin.Tokens(ctx)
+	if c.JSON || err != nil {
+		for _, token := range tokens {
+			err = errors.Join(err, printJSON(token))
+		}
+		return err
+	}
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "ID\tFOR\tCREATED\tSTATUS")
+	for _, token := range tokens {
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", plain.Line(token.ID), holderOf(token), token.Created.Format(time.RFC3339), statusOfToken(token))
+	}
+	return table.Flush()
+}
+
+func holderOf(token client.Token) string { return plain.Line(cmp.Or(token.Participant, "an auditor")) }
+
+func statusOfToken(token client.Token) string {
+	switch {
+	case !token.Revoked.IsZero():
+		return "revoked " + token.Revoked.Format(time.RFC3339)
+	case token.Expires.IsZero():
+		return "in force"
+	case token.Expires.Before(time.Now()):
+		return "expired " + token.Expires.Format(time.RFC3339)
+	}
+	return "in force until " + token.Expires.Format(time.RFC3339)
+}
+
+type revokeTokenCommand struct {
+	ID string `arg:"" help:"The token's id, from chapd token list."`
+	clientFlags
+}
+
+func (c *revokeTokenCommand) Run(ctx context.Context) error {
+	admin, err := c.reader(ctx)
+	if err != nil {
+		return err
+	}
+	token, err := admin.RevokeToken(ctx, c.ID)
+	if err == nil {
+		fmt.Printf("Revoked token %s, which was for %s.\n", plain.Line(token.ID), holderOf(*token))
+	}
+	return err
+}

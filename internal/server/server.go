@@ -1,0 +1,161 @@
+// Package server puts a running chapd together: database, coordinator, webhooks
+// and listener, started in that order and stopped in the reverse.
+package server
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/url"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"golang.org/x/net/netutil"
+
+	"github.com/chapd/chapd/coordinator"
+	"github.com/chapd/chapd/internal/database"
+	"github.com/chapd/chapd/internal/postgres"
+	"github.com/chapd/chapd/internal/webhook"
+	"github.com/chapd/chapd/log"
+	"github.com/chapd/chapd/rpc"
+)
+
+const (
+	maxConnections = 4096
+	// drainGrace lets a request that is already on the wire arrive, and learn
+	// that its connection is closing.
+	drainGrace = 250 * time.Millisecond
+	drainLimit = 45 * time.Second
+)
+
+// Run serves until ctx ends, then drains. It calls ready with the server's local
+// URL once requests are answered.
+func Run(ctx context.Context, s Settings, ready func(url string)) (err error) {
+	witnesses, err := s.witnesses()
+	if err = cmp.Or(err, s.check()); err != nil {
+		return err
+	}
+	listener, err := s.listen()
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	if err := s.makeDataDir(); err != nil {
+		return err
+	}
+	address := listener.Addr().(*net.TCPAddr)
+	signer, err := s.signer()
+	if err != nil {
+		return err
+	}
+	adminToken, err := s.adminToken(address)
+	if err != nil {
+		return err
+	}
+	publicURL := strings.TrimRight(cmp.Or(s.PublicURL, s.localURL(address)), "/")
+	public, err := url.Parse(publicURL)
+	if err != nil {
+		return err
+	}
+
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	if s.DatabaseURL == "" {
+		private, failure := postgres.Start(ctx, postgres.Options{Dir: filepath.Join(s.DataDir, "postgres")})
+		if failure != nil {
+			return failure
+		}
+		defer func() { err = errors.Join(err, private.Stop()) }()
+		go func() {
+			<-private.Done()
+			stop()
+		}()
+		s.DatabaseURL = private.URL()
+	}
+	pool, err := database.Open(ctx, s.DatabaseURL)
+	if err != nil {
+		return err
+	}
+	defer pool.Close()
+
+	metrics := prometheus.NewRegistry()
+	metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	c, err := coordinator.Start(ctx, pool, coordinator.Config{
+		PublicURL: publicURL, Retention: s.Retention, Defaults: log.Defaults{LogRefusals: s.LogRefusals},
+		Signer: signer, DataDir: s.DataDir, Witnesses: witnesses, Metrics: metrics,
+	})
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+
+	var sending sync.WaitGroup
+	defer sending.Wait()
+	defer stop()
+	if s.WebhookURL != "" {
+		sender := &webhook.Sender{URL: s.WebhookURL, Secret: s.WebhookSecret, PublicURL: publicURL, Coordinator: c, Pool: pool}
+		if err := sender.Register(ctx); err != nil {
+			return fmt.Errorf("registering the webhook: %w", err)
+		}
+		sending.Go(func() { sender.Run(ctx) })
+	}
+
+	handler := rpc.NewServer(c, pool, rpc.Config{PublicURL: public, AdminToken: adminToken, RateLimit: s.RateLimit, Metrics: metrics})
+	slog.Info("listening", "url", s.localURL(address), "tokens", adminToken != "", "data_dir", s.DataDir, "log_key", c.LogKey())
+	ready(s.localURL(address))
+	return serve(ctx, listener, handler)
+}
+
+func (s *Settings) listen() (net.Listener, error) {
+	var config *tls.Config
+	if s.TLSCert != "" {
+		certificate, err := tls.LoadX509KeyPair(s.TLSCert, s.TLSKey)
+		if err != nil {
+			return nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
+		}
+		// HTTP/1.1 alone, so that the limit on connections is one on requests.
+		config = &tls.Config{Certificates: []tls.Certificate{certificate}, NextProtos: []string{"http/1.1"}}
+	}
+	listener, err := net.Listen("tcp", s.Listen)
+	if err != nil {
+		return nil, fmt.Errorf("%w; choose another address with --listen", err)
+	}
+	if listener = netutil.LimitListener(listener, maxConnections); config != nil {
+		listener = tls.NewListener(listener, config)
+	}
+	return listener, nil
+}
+
+func serve(ctx context.Context, listener net.Listener, handler *rpc.Server) error {
+	server := &http.Server{
+		Handler:           handler,
+		ReadHeaderTimeout: 10 * time.Second,
+		ReadTimeout:       15 * time.Second,
+		IdleTimeout:       2 * time.Minute,
+		MaxHeaderBytes:    16 << 10,
+		ErrorLog:          slog.NewLogLogger(slog.Default().Handler(), slog.LevelWarn),
+	}
+	defer context.AfterFunc(ctx, func() { listener.Close() })()
+	if err := server.Serve(listener); ctx.Err() == nil {
+		return err
+	}
+	slog.Info("draining")
+	deadline, cancel := context.WithTimeout(context.Background(), drainLimit)
+	defer cancel()
+	err := handler.Drain(deadline)
+	time.Sleep(drainGrace)
+	if err = errors.Join(err, server.Shutdown(deadline)); err != nil {
+		slog.Warn("cutting the requests that are still running", "error", err)
+		return server.Close()
+	}
+	return nil
+}

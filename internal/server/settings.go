@@ -1,0 +1,148 @@
+package server
+
+import (
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"net"
+	"net/url"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/chapd/chapd/coordinator"
+	"github.com/chapd/chapd/internal/durable"
+	"github.com/chapd/chapd/internal/textfile"
+	"github.com/chapd/chapd/log/jwk"
+	"github.com/chapd/chapd/log/proof"
+)
+
+// Settings are the flags of chapd serve.
+type Settings struct {
+	Listen        string   `default:"127.0.0.1:8080" placeholder:"ADDRESS" help:"Where to listen."`
+	DatabaseURL   string   `placeholder:"URL" help:"The PostgreSQL to use. Without it, chapd runs a private one in the data folder."`
+	DataDir       string   `placeholder:"DIR" help:"Holds the signing key, the last checkpoints signed and the private PostgreSQL (default: ~/.local/share/chapd)."`
+	PublicURL     string   `placeholder:"URL" help:"Where others reach this server. It goes into TRACE references, and its host is the one name that the server answers to."`
+	Auth          string   `enum:",none,token" default:"" placeholder:"none|token" help:"Whether requests need a token (default: none on loopback with no admin token, otherwise token)."`
+	AdminToken    string   `placeholder:"TOKEN" help:"The admin token (default: one made in the data folder)."`
+	RateLimit     int      `default:"10000" placeholder:"N" help:"Requests a second that one token may make on this server; 0 for no limit."`
+	TLSCert       string   `name:"tls-cert" placeholder:"FILE" help:"Serve HTTPS with this PEM certificate chain."`
+	TLSKey        string   `name:"tls-key" placeholder:"FILE" help:"The certificate's PEM private key."`
+	SigningKey    string   `placeholder:"FILE" help:"The private JWK that signs checkpoints (default: one made in the data folder)."`
+	Witness       []string `placeholder:"KEY@URL" help:"Gather cosignatures from this C2SP witness. May be repeated."`
+	LogRefusals   bool     `help:"New workspaces log refused calls, as in CHAP 0.3. TRACE's own verifier cannot replay such a log."`
+	Retention     string   `placeholder:"P1Y" help:"How long you undertake to keep entries, as an ISO 8601 duration, for TRACE references."`
+	WebhookURL    string   `placeholder:"URL" help:"Post review events here."`
+	WebhookSecret string   `placeholder:"SECRET" help:"Sign webhooks with this secret."`
+}
+
+var isoDuration = regexp.MustCompile(`^P(\d+W|(\d+Y)?(\d+M)?(\d+D)?(T(\d+H)?(\d+M)?(\d+S)?)?)$`)
+
+// check finds mistakes before anything is started or written.
+func (s *Settings) check() error {
+	switch {
+	case s.Retention != "" && (!isoDuration.MatchString(s.Retention) || s.Retention == "P" || strings.HasSuffix(s.Retention, "T")):
+		return fmt.Errorf("--retention %q is not an ISO 8601 duration in whole numbers, such as P1Y or P90D", s.Retention)
+	case (s.TLSCert == "") != (s.TLSKey == ""):
+		return errors.New("--tls-cert and --tls-key go together")
+	case (s.WebhookURL == "") != (s.WebhookSecret == ""):
+		return errors.New("--webhook-url and --webhook-secret go together")
+	case s.WebhookURL != "" && !isHTTP(s.WebhookURL):
+		return errors.New("--webhook-url must be an http:// or https:// URL")
+	case s.PublicURL != "" && (!isHTTP(s.PublicURL) || strings.ContainsAny(s.PublicURL, "?#@ ")):
+		return errors.New("--public-url must be an http:// or https:// URL, with no user, query or fragment")
+	case s.Auth == "none" && s.AdminToken != "":
+		return errors.New("--admin-token has no effect with --auth none: leave one of them out")
+	case s.RateLimit < 0:
+		return errors.New("--rate-limit must not be negative")
+	}
+	return nil
+}
+
+func isHTTP(address string) bool {
+	parsed, err := url.Parse(address)
+	return err == nil && (parsed.Scheme == "http" || parsed.Scheme == "https") && parsed.Hostname() != ""
+}
+
+func (s *Settings) makeDataDir() error {
+	if s.DataDir == "" {
+		home, err := os.UserHomeDir()
+		if err != nil {
+			return fmt.Errorf("give --data-dir, since there is no home folder: %w", err)
+		}
+		s.DataDir = filepath.Join(cmp.Or(os.Getenv("XDG_DATA_HOME"), filepath.Join(home, ".local", "share")), "chapd")
+	}
+	return os.MkdirAll(s.DataDir, 0o700)
+}
+
+// localURL is where this machine reaches the listener.
+func (s *Settings) localURL(address *net.TCPAddr) string {
+	if address.IP.IsUnspecified() {
+		address = &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: address.Port}
+	}
+	if s.TLSCert != "" {
+		return "https://" + address.String()
+	}
+	return "http://" + address.String()
+}
+
+func (s *Settings) signer() (*proof.Signer, error) {
+	file := s.SigningKey
+	if file == "" {
+		file = filepath.Join(s.DataDir, "signing-key.jwk")
+		if err := jwk.Generate().WriteNew(file); err != nil && !errors.Is(err, fs.ErrExist) {
+			return nil, err
+		}
+	}
+	key, err := jwk.ReadPrivate(file)
+	if err != nil {
+		return nil, fmt.Errorf("the signing key: %w", err)
+	}
+	return proof.NewSigner(key.Key), nil
+}
+
+// adminToken returns "" if tokens are off.
+func (s *Settings) adminToken(address *net.TCPAddr) (string, error) {
+	exposed := !address.IP.IsLoopback()
+	if s.Auth == "none" || (s.Auth == "" && s.AdminToken == "" && !exposed) {
+		if exposed || s.PublicURL != "" {
+			slog.Warn("tokens are off: anyone who reaches this server can read every log and speak as anyone; see --auth token")
+		}
+		return "", nil
+	}
+	if exposed && s.TLSCert == "" && !strings.HasPrefix(s.PublicURL, "https://") {
+		slog.Warn("tokens will cross the network in the clear: give --tls-cert and --tls-key, or put TLS in front")
+	}
+	if s.AdminToken != "" {
+		return s.AdminToken, nil
+	}
+	file := filepath.Join(s.DataDir, "admin-token")
+	if err := durable.WriteNew(file, []byte("chapd_admin_"+rand.Text()+rand.Text()+"\n")); err != nil && !errors.Is(err, fs.ErrExist) {
+		return "", err
+	}
+	slog.Info("the admin token is in " + file)
+	text, err := textfile.Read(file, 4<<10)
+	token := strings.TrimSpace(string(text))
+	if err == nil && token == "" {
+		err = fmt.Errorf("%s is empty: remove it to have a new admin token made", file)
+	}
+	return token, err
+}
+
+func (s *Settings) witnesses() (witnesses []coordinator.Witness, _ error) {
+	for _, given := range s.Witness {
+		text, address, _ := strings.Cut(given, "@http")
+		key, err := proof.ParseWitness(text)
+		if address = "http" + address; !isHTTP(address) {
+			return nil, errors.New("--witness takes the witness's verifier key, then @, then its URL")
+		} else if err != nil {
+			return nil, fmt.Errorf("--witness: %w", err)
+		}
+		witnesses = append(witnesses, coordinator.Witness{Key: key, URL: strings.TrimSuffix(address, "/")})
+	}
+	return witnesses, nil
+}

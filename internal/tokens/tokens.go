@@ -1,0 +1,165 @@
+// Package tokens keeps the bearer tokens of participants and auditors. Only
+// their hashes are stored.
+package tokens
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/subtle"
+	"encoding/base64"
+	"encoding/hex"
+	"errors"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/chapd/chapd/coordinator/rules"
+	"github.com/chapd/chapd/internal/cache"
+	"github.com/chapd/chapd/internal/database"
+	"github.com/chapd/chapd/rpc/client"
+)
+
+// Freshness is how long a server may go on honouring a token that another has revoked.
+const Freshness = 2 * time.Second
+
+// A token is prefix + workspace in base64 + "." + secret. Naming its workspace
+// lets the table be keyed, and sharded, like every other.
+const prefix = "chapd_"
+
+// ErrUnknown is returned for a token that does not exist, has expired or is revoked.
+var ErrUnknown = errors.New("no such token is in force")
+
+// A Grant is a token in force.
+type Grant struct {
+	client.Token
+	Workspace string
+}
+
+// A Store is safe for concurrent use.
+type Store struct {
+	pool *pgxpool.Pool
+	// lookups keeps guesses from taking every connection.
+	lookups chan struct{}
+
+	mu     sync.Mutex
+	recent *cache.Cache[[sha256.Size]byte, sighting]
+}
+
+type sighting struct {
+	grant Grant
+	at    time.Time
+}
+
+// NewStore returns the store in a database.
+func NewStore(pool *pgxpool.Pool) *Store {
+	return &Store{pool: pool, lookups: make(chan struct{}, 2), recent: cache.New[[sha256.Size]byte, sighting](4096)}
+}
+
+func idOf(hash [sha256.Size]byte) string { return hex.EncodeToString(hash[:8]) }
+
+const columns = `id, participant, created, expires, revoked`
+
+func scan(row pgx.Row, more ...any) (t client.Token, _ error) {
+	var expires, revoked pgtype.Timestamptz
+	err := row.Scan(append([]any{&t.ID, &t.Participant, &t.Created, &expires, &revoked}, more...)...)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return t, ErrUnknown
+	}
+	t.Auditor, t.Created, t.Expires, t.Revoked = t.Participant == "", t.Created.UTC(), expires.Time.UTC(), revoked.Time.UTC()
+	return t, err
+}
+
+// Create makes a token for a participant, or for an auditor if that is empty.
+// A zero expires means never.
+func (s *Store) Create(ctx context.Context, workspace, participant string, expires time.Time) (client.Token, error) {
+	secret := prefix + base64.RawURLEncoding.EncodeToString([]byte(workspace)) + "." + rand.Text() + rand.Text()
+	hash := sha256.Sum256([]byte(secret))
+	t, err := scan(s.pool.QueryRow(ctx, `
+		INSERT INTO tokens (workspace, id, hash, participant, created, expires) VALUES ($1, $2, $3, $4, now(), $5) RETURNING `+columns,
+		workspace, idOf(hash), hash[:], participant, pgtype.Timestamptz{Time: expires, Valid: !expires.IsZero()}))
+	t.Secret = secret
+	return t, err
+}
+
+// List returns a workspace's tokens, oldest first.
+func (s *Store) List(ctx context.Context, workspace string) ([]client.Token, error) {
+	rows, _ := s.pool.Query(ctx, `SELECT `+columns+` FROM tokens WHERE workspace = $1 ORDER BY created`, workspace)
+	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (client.Token, error) { return scan(row) })
+}
+
+// Revoke ends a token: at once on this server, and within [Freshness] on others.
+func (s *Store) Revoke(ctx context.Context, workspace, id string) (client.Token, error) {
+	if _, err := hex.DecodeString(id); err != nil {
+		return client.Token{}, ErrUnknown
+	}
+	var hash []byte
+	t, err := scan(s.pool.QueryRow(ctx, `
+		UPDATE tokens SET revoked = coalesce(revoked, now()) WHERE workspace = $1 AND id = $2 RETURNING `+columns+`, hash`, workspace, id), &hash)
+	if len(hash) == sha256.Size {
+		s.mu.Lock()
+		s.recent.Delete([sha256.Size]byte(hash))
+		s.mu.Unlock()
+	}
+	return t, err
+}
+
+// Check returns what a token grants.
+func (s *Store) Check(ctx context.Context, secret string) (Grant, error) {
+	hash := sha256.Sum256([]byte(secret))
+	grant, fresh := s.recall(hash)
+	if !fresh {
+		var err error
+		if grant, err = s.look(ctx, secret, hash); err != nil {
+			return Grant{}, err
+		}
+	}
+	if !grant.Revoked.IsZero() || (!grant.Expires.IsZero() && !time.Now().Before(grant.Expires)) {
+		return Grant{}, ErrUnknown
+	}
+	return grant, nil
+}
+
+func (s *Store) recall(hash [sha256.Size]byte) (_ Grant, fresh bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	seen, _ := s.recent.Get(hash)
+	return seen.grant, time.Since(seen.at) < Freshness
+}
+
+func (s *Store) look(ctx context.Context, secret string, hash [sha256.Size]byte) (Grant, error) {
+	encoded, _, _ := strings.Cut(strings.TrimPrefix(secret, prefix), ".")
+	workspace, err := base64.RawURLEncoding.DecodeString(encoded)
+	if err != nil || rules.CheckWorkspaceID(string(workspace)) != nil {
+		return Grant{}, ErrUnknown
+	}
+	return database.Patiently(ctx, func() (Grant, error) {
+		select {
+		case s.lookups <- struct{}{}:
+			defer func() { <-s.lookups }()
+		case <-ctx.Done():
+			return Grant{}, ctx.Err()
+		}
+		if grant, fresh := s.recall(hash); fresh {
+			return grant, nil
+		}
+		var stored []byte
+		asked := time.Now()
+		t, err := scan(s.pool.QueryRow(ctx, `SELECT `+columns+`, hash FROM tokens WHERE workspace = $1 AND id = $2`, string(workspace), idOf(hash)), &stored)
+		if err != nil {
+			return Grant{}, err
+		}
+		if subtle.ConstantTimeCompare(stored, hash[:]) != 1 {
+			return Grant{}, ErrUnknown
+		}
+		grant := Grant{t, string(workspace)}
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.recent.Put(hash, sighting{grant, asked}, 1)
+		return grant, nil
+	})
+}

@@ -1,0 +1,141 @@
+package rpc
+
+import (
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	"golang.org/x/mod/sumdb/tlog"
+
+	"github.com/chapd/chapd/internal/textfile"
+	"github.com/chapd/chapd/log"
+)
+
+const maxImport = 8 << 30
+
+func (r *request) seq() (int64, error) {
+	seq, err := log.ParseID("audit/" + r.PathValue("seq"))
+	if err != nil {
+		return 0, fail(http.StatusNotFound, "%v", err)
+	}
+	return seq, nil
+}
+
+func (s *Server) resolve(w http.ResponseWriter, r *request) error {
+	seq, err := r.seq()
+	if err != nil {
+		return err
+	}
+	entry, err := s.coordinator.Resolve(r.Context(), r.workspace, seq)
+	if err != nil {
+		return err
+	}
+	return s.sendJSON(w, entry)
+}
+
+func (s *Server) proof(w http.ResponseWriter, r *request) error {
+	seq, err := r.seq()
+	if err != nil {
+		return err
+	}
+	inclusion, err := s.coordinator.Prove(r.Context(), r.workspace, seq)
+	if err != nil {
+		return err
+	}
+	return s.sendJSON(w, inclusion)
+}
+
+func (s *Server) receipt(w http.ResponseWriter, r *request) error {
+	seq, err := r.seq()
+	if err != nil {
+		return err
+	}
+	receipt, err := s.coordinator.Receipt(r.Context(), r.workspace, seq)
+	if err == nil {
+		send(w, http.StatusOK, "application/scitt-receipt+cose", receipt)
+	}
+	return err
+}
+
+func (s *Server) checkpoint(w http.ResponseWriter, r *request) error {
+	signed, err := s.coordinator.Checkpoint(r.Context(), r.workspace)
+	if err == nil {
+		sendText(w, signed)
+	}
+	return err
+}
+
+func (s *Server) consistency(w http.ResponseWriter, r *request) error {
+	q := r.query()
+	from, to := q.number("from", -1, 0), q.number("to", -1, 0)
+	if q.err != nil {
+		return q.err
+	}
+	hashes, err := s.coordinator.Consistency(r.Context(), r.workspace, from, to)
+	if err != nil {
+		return err
+	}
+	return s.sendJSON(w, struct {
+		Hashes []tlog.Hash `json:"hashes"`
+	}{hashes})
+}
+
+func (s *Server) logKeys(w http.ResponseWriter, r *http.Request) {
+	keys, err := s.coordinator.LogKeys(r.Context())
+	if err != nil {
+		sendError(w, r, err)
+		return
+	}
+	sendText(w, strings.Join(keys, "\n")+"\n")
+}
+
+func (s *Server) chain(w http.ResponseWriter, r *request) error {
+	report, err := s.coordinator.VerifyChain(r.Context(), r.workspace)
+	if err != nil {
+		return err
+	}
+	return s.sendJSON(w, report)
+}
+
+func (s *Server) export(w http.ResponseWriter, r *request) error {
+	stream, err := s.coordinator.Export(r.Context(), r.workspace)
+	if err != nil {
+		return err
+	}
+	return s.sendStream(w, stream)
+}
+
+func (s *Server) importLog(w http.ResponseWriter, r *request) error {
+	if err := needJSON(r); err != nil {
+		return err
+	}
+	if r.ContentLength > maxImport {
+		return fail(http.StatusRequestEntityTooLarge, "an export may have at most %d GiB", maxImport>>30)
+	}
+	body := pacedReader{http.MaxBytesReader(w, r.Body, maxImport), http.NewResponseController(w)}
+	if err := s.coordinator.Import(r.Context(), r.workspace, textfile.Decode(body)); err != nil {
+		_, _ = io.Copy(io.Discard, body) // most clients listen only once they have sent
+		return err
+	}
+	descriptor, err := s.coordinator.Describe(r.Context(), r.workspace)
+	if err != nil {
+		return err
+	}
+	return sendCreated(w, descriptor)
+}
+
+// A pacedReader gives the client a time limit for each piece of a long upload.
+type pacedReader struct {
+	body    io.Reader
+	control *http.ResponseController
+}
+
+func (r pacedReader) Read(p []byte) (int, error) {
+	_ = r.control.SetReadDeadline(time.Now().Add(stallLimit))
+	n, err := r.body.Read(p)
+	if err == io.EOF {
+		_ = r.control.SetReadDeadline(time.Time{})
+	}
+	return n, err
+}

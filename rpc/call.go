@@ -1,0 +1,209 @@
+package rpc
+
+import (
+	"context"
+	"errors"
+	"io"
+	"mime"
+	"net/http"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/sourcegraph/jsonrpc2"
+
+	"github.com/chapd/chapd/coordinator"
+	"github.com/chapd/chapd/coordinator/rules"
+)
+
+const (
+	// maxRawCall leaves room for indentation and escapes, which the limit on a call does not count.
+	maxRawCall = 4 * rules.MaxCallBytes
+	// A call longer than freeBytes waits up to uploadWait for a share of uploadBudget.
+	freeBytes    = 8 << 10
+	uploadBudget = 8 << 20
+	uploadWait   = 3 * time.Second
+)
+
+var errTooLong = rules.Refuse(jsonrpc2.CodeInvalidRequest,
+	"the call is too long: the limit is %d bytes in canonical form; store large content elsewhere and send its digest", rules.MaxCallBytes)
+
+// An answer is the outcome of one call, on any transport. It is an error, or
+// the result of a write, or the stream of a read.
+type answer struct {
+	id     []byte
+	err    error
+	result []byte
+	stream coordinator.Stream
+}
+
+// receive reads a call of the given length, or -1, within the server's memory budget.
+func (s *Server) receive(ctx context.Context, body io.Reader, length int64) (raw []byte, release func(), err error) {
+	release = func() {}
+	if 0 <= length && length <= freeBytes {
+		raw = make([]byte, length)
+		_, err = io.ReadFull(body, raw)
+		return raw, release, err
+	}
+	// A client that only announces a large call takes nothing from the others.
+	if raw, err = io.ReadAll(io.LimitReader(body, freeBytes+1)); err != nil || len(raw) <= freeBytes {
+		return raw, release, err
+	}
+	if length > maxRawCall {
+		return nil, release, errTooLong
+	}
+	if length < 0 {
+		length = maxRawCall
+	}
+	ctx, cancel := context.WithTimeout(ctx, uploadWait)
+	defer cancel()
+	if s.uploads.Acquire(ctx, length) != nil {
+		return nil, release, coordinator.ErrOverloaded
+	}
+	rest, err := io.ReadAll(io.LimitReader(body, maxRawCall+1-int64(len(raw))))
+	raw = slices.Concat(raw, rest)
+	held := min(length, int64(len(raw)))
+	s.uploads.Release(length - held)
+	if len(raw) > maxRawCall {
+		err = errTooLong
+	}
+	return raw, func() { s.uploads.Release(held) }, err
+}
+
+// answer runs a call. workspace is the one that the endpoint is confined to, if any.
+func (s *Server) answer(ctx context.Context, who caller, workspace string, raw []byte) answer {
+	start := time.Now()
+	call, err := s.admit(raw)
+	if err == nil {
+		err = who.mayCall(call)
+	}
+	if err == nil && workspace != "" && call.Workspace != workspace {
+		err = rules.Refuse(jsonrpc2.CodeInvalidParams, "params.workspace must be %q at this endpoint", workspace)
+	}
+	a := answer{id: call.ID, err: err}
+	if err == nil && call.IsRead() {
+		a.stream, a.err = s.coordinator.Read(ctx, call)
+	} else if err == nil {
+		a.result, a.err = s.coordinator.Write(call)
+	}
+	code := "0"
+	if errors.Is(a.err, coordinator.ErrOverloaded) {
+		code = "503"
+	} else if a.err != nil {
+		code = strconv.FormatInt(refusalOf(a.err).Code, 10)
+	}
+	s.calls.WithLabelValues(call.Method, code).Inc()
+	s.latency.WithLabelValues(call.Method).Observe(time.Since(start).Seconds())
+	return a
+}
+
+// admit parses large calls one at a time: canonicalising takes many times their size.
+func (s *Server) admit(raw []byte) (*rules.Call, error) {
+	if len(raw) > 64<<10 {
+		s.parsing.Lock()
+		defer s.parsing.Unlock()
+	}
+	return rules.Admit(raw)
+}
+
+// refusalOf puts any error in JSON-RPC's terms. An error that is not a refusal
+// already comes from before the lanes, or from a read, so nothing was written.
+func refusalOf(err error) *jsonrpc2.Error {
+	if refusal, ok := errors.AsType[*jsonrpc2.Error](err); ok {
+		return refusal
+	}
+	failure, ok := errors.AsType[*statusError](err)
+	switch {
+	case ok && (failure.status == http.StatusUnauthorized || failure.status == http.StatusForbidden):
+		return rules.Refuse(rules.CodeNotAuthorised, "%s", failure.message)
+	case ok:
+		return coordinator.Fault(true, failure.message)
+	}
+	return coordinator.Fault(true, "the server failed; nothing was written")
+}
+
+func (a answer) opening(member string) []byte {
+	if a.id == nil {
+		a.id = []byte("null")
+	}
+	out := make([]byte, 0, len(a.id)+len(a.result)+40)
+	return append(append(append(append(append(out, `{"jsonrpc":"2.0","id":`...), a.id...), `,"`...), member...), `":`...)
+}
+
+// encode returns an answer that is not a stream, and its HTTP status.
+func (a answer) encode(ctx context.Context) (body []byte, status int) {
+	if a.err == nil {
+		return append(append(a.opening("result"), a.result...), "}\n"...), http.StatusOK
+	}
+	status = http.StatusOK
+	if refusal, ok := errors.AsType[*jsonrpc2.Error](a.err); !ok {
+		failure := statusOf(ctx, a.err)
+		if failure.status == http.StatusForbidden || errors.Is(a.err, coordinator.ErrOverloaded) {
+			status = failure.status
+		}
+		a.err = failure
+	} else if refusal.Code == jsonrpc2.CodeParseError {
+		status = http.StatusBadRequest
+	}
+	refusal := refusalOf(a.err)
+	wire := struct {
+		Code    int64          `json:"code"`
+		Message string         `json:"message"`
+		Data    jsontext.Value `json:"data,omitzero"`
+	}{Code: refusal.Code, Message: refusal.Message}
+	if refusal.Data != nil {
+		wire.Data = jsontext.Value(*refusal.Data)
+	}
+	encoded, _ := json.Marshal(wire, jsontext.AllowInvalidUTF8(true)) // a message may quote a bad call
+	return append(append(a.opening("error"), encoded...), "}\n"...), status
+}
+
+// whole is the stream of the entire answer to a read.
+func (a answer) whole(w io.Writer) error {
+	_, err := w.Write(a.opening("result"))
+	if err == nil {
+		err = a.stream(w)
+	}
+	if err == nil {
+		_, err = io.WriteString(w, "}\n")
+	}
+	return err
+}
+
+func needJSON(r *request) error {
+	given := r.Header.Get("Content-Type")
+	if given == typeJSON {
+		return nil
+	}
+	if media, _, _ := mime.ParseMediaType(given); media != typeJSON {
+		return fail(http.StatusUnsupportedMediaType, "send Content-Type: application/json")
+	}
+	return nil
+}
+
+func (s *Server) post(w http.ResponseWriter, r *request) error {
+	if err := needJSON(r); err != nil {
+		return err
+	}
+	raw, release, err := s.receive(r.Context(), r.Body, r.ContentLength)
+	a := answer{err: err}
+	if err == nil {
+		a = s.answer(r.Context(), r.caller, r.workspace, raw)
+	}
+	release()
+	if errors.Is(err, errTooLong) || errors.Is(err, coordinator.ErrOverloaded) {
+		_, _ = io.CopyN(io.Discard, r.Body, 4*maxRawCall) // most clients listen only once they have sent
+	} else if err != nil {
+		return fail(http.StatusRequestTimeout, "the call did not arrive whole and in time; nothing was written")
+	}
+	if a.stream != nil && a.err == nil {
+		if a.err = s.sendStream(w, a.whole); a.err == nil {
+			return nil
+		}
+	}
+	body, status := a.encode(r.Context())
+	send(w, status, typeJSON, body)
+	return nil
+}

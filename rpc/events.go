@@ -1,0 +1,88 @@
+package rpc
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/chapd/chapd/internal/tokens"
+	"github.com/chapd/chapd/log"
+)
+
+const (
+	// eventGap gathers a busy log's entries into fewer queries.
+	eventGap = 20 * time.Millisecond
+	// A reader more than eventBacklog entries behind takes one of a few places to catch up.
+	eventBacklog = 32
+	eventChunk   = 2000
+)
+
+// events streams the log. It ends at any fault: the client resumes from the last id that it saw.
+func (s *Server) events(w http.ResponseWriter, r *request) error {
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	defer context.AfterFunc(s.draining, cancel)()
+	grown, unwatch := s.coordinator.Watch(r.workspace)
+	defer unwatch()
+	size, err := s.coordinator.Size(r.Context(), r.workspace)
+	if err != nil {
+		return err
+	}
+	q := r.query()
+	if last := r.Header.Get("Last-Event-ID"); last != "" {
+		q.Set("after", last)
+	}
+	last := q.number("after", size-1, -1)
+	if q.check(last < size, "the log ends at seq %d, before the last event seen: it may have been restored from a backup", size-1); q.err != nil {
+		return q.err
+	}
+	setHeaders(w, "text/event-stream").Set("X-Accel-Buffering", "no")
+	control, heartbeat := http.NewResponseController(w), time.NewTicker(tokens.Freshness)
+	defer heartbeat.Stop()
+	_, err = io.WriteString(w, "retry: 1000\n\n")
+	for next := last + 1; err == nil && control.Flush() == nil; {
+		if next < size {
+			to := min(size, next+eventChunk)
+			next, err = to, s.writeEvents(ctx, w, r.workspace, next, to)
+		} else {
+			select {
+			case <-grown:
+				time.Sleep(eventGap)
+				size, err = s.coordinator.Size(ctx, r.workspace)
+			case <-heartbeat.C:
+				_, err = io.WriteString(w, ":\n\n")
+			case <-ctx.Done():
+				return nil
+			}
+		}
+		if err == nil {
+			_, err = s.gatekeeper.identify(ctx, r.Header.Get("Authorization"))
+		}
+	}
+	return nil
+}
+
+// writeEvents relies on canonical JSON holding no line break.
+func (s *Server) writeEvents(ctx context.Context, w io.Writer, workspace string, from, to int64) error {
+	if to-from > eventBacklog {
+		select {
+		case s.catchUps <- struct{}{}:
+			defer func() { <-s.catchUps }()
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	var event []byte
+	for e, err := range s.coordinator.Entries(ctx, workspace, log.Filter{FromSeq: from, ToSeq: to}, false) {
+		if err != nil {
+			return err
+		}
+		event = append(e.AppendJSON(fmt.Appendf(event[:0], "id: %d\ndata: ", e.Seq)), "\n\n"...)
+		if _, err := w.Write(event); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,202 @@
+package rpc
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/chapd/chapd/coordinator"
+	"github.com/chapd/chapd/internal/database"
+	"github.com/chapd/chapd/internal/rawjson"
+)
+
+const (
+	// stallLimit is how long a client may take over one step of sending or receiving.
+	stallLimit = 10 * time.Second
+	// smallAnswer is how much is sent without taking one of the maxDownloads places.
+	smallAnswer  = 32 << 10
+	maxDownloads = 32
+
+	typeJSON = "application/json"
+)
+
+// A statusError is an answer outside JSON-RPC.
+type statusError struct {
+	status  int
+	message string
+}
+
+func (e *statusError) Error() string { return e.message }
+
+func fail(status int, format string, args ...any) error {
+	return &statusError{status, fmt.Sprintf(format, args...)}
+}
+
+// statusOf says what a client may know of an error, and logs what it may not.
+func statusOf(ctx context.Context, err error) *statusError {
+	if known, ok := errors.AsType[*statusError](err); ok {
+		return known
+	}
+	for class, status := range map[error]int{
+		coordinator.ErrInvalid:    http.StatusBadRequest,
+		coordinator.ErrNotFound:   http.StatusNotFound,
+		coordinator.ErrConflict:   http.StatusConflict,
+		coordinator.ErrOverloaded: http.StatusServiceUnavailable,
+	} {
+		if errors.Is(err, class) {
+			return &statusError{status, err.Error()}
+		}
+	}
+	if ctx.Err() == nil {
+		slog.Error("a request failed", "error", err)
+	}
+	if database.Unreachable(err) {
+		return &statusError{http.StatusServiceUnavailable, "the database is not answering; try again"}
+	}
+	return &statusError{http.StatusInternalServerError, "the server failed; its log says why"}
+}
+
+func sendError(w http.ResponseWriter, r *http.Request, err error) {
+	failure := statusOf(r.Context(), err)
+	send(w, failure.status, typeJSON, fmt.Appendf(nil, "{\"error\":%s}\n", rawjson.Quote(failure.message)))
+}
+
+var (
+	noSniff = []string{"nosniff"}
+	noStore = []string{"no-store"}
+)
+
+func setHeaders(w http.ResponseWriter, contentType string) http.Header {
+	header := w.Header()
+	header["Content-Type"], header["X-Content-Type-Options"], header["Cache-Control"] = []string{contentType}, noSniff, noStore
+	return header
+}
+
+func send(w http.ResponseWriter, status int, contentType string, body []byte) {
+	header := setHeaders(w, contentType)
+	header["Content-Length"] = []string{strconv.Itoa(len(body))}
+	switch status {
+	case http.StatusUnauthorized:
+		header.Set("WWW-Authenticate", "Bearer")
+	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
+		header.Set("Retry-After", "1")
+	}
+	w.WriteHeader(status)
+	_, _ = w.Write(body) // a client that has left needs no more
+}
+
+func sendText(w http.ResponseWriter, text string) {
+	send(w, http.StatusOK, "text/plain; charset=utf-8", []byte(text))
+}
+
+// sendCreated answers a change that is made, so it does not wait for room.
+func sendCreated(w http.ResponseWriter, value any) error {
+	body, err := json.Marshal(value)
+	if err == nil {
+		send(w, http.StatusCreated, typeJSON, append(body, '\n'))
+	}
+	return err
+}
+
+func (s *Server) sendJSON(w http.ResponseWriter, value any) error {
+	return s.sendStream(w, func(out io.Writer) error {
+		body, err := json.Marshal(value)
+		if err == nil {
+			_, err = out.Write(append(body, '\n'))
+		}
+		return err
+	})
+}
+
+// sendStream cuts the connection if the stream fails midway, so that the client
+// cannot take a part for the whole.
+func (s *Server) sendStream(w http.ResponseWriter, stream coordinator.Stream) error {
+	small, begun, err := s.deliver(stream, func() (io.Writer, error) {
+		setHeaders(w, typeJSON)
+		return w, nil
+	})
+	switch {
+	case err != nil && begun:
+		panic(http.ErrAbortHandler)
+	case err == nil && !begun:
+		send(w, http.StatusOK, typeJSON, small)
+	}
+	return err
+}
+
+// deliver runs a stream. A small answer is returned, unsent. A larger one takes
+// one of a few places and goes to the writer that begin gives.
+func (s *Server) deliver(stream coordinator.Stream, begin func() (io.Writer, error)) (small []byte, begun bool, _ error) {
+	var out io.Writer
+	var failure error
+	err := stream(writerFunc(func(p []byte) (int, error) {
+		if !begun && len(small)+len(p) <= smallAnswer {
+			small = append(small, p...)
+			return len(p), nil
+		}
+		if !begun {
+			select {
+			case s.downloads <- struct{}{}:
+			default:
+				failure = coordinator.ErrOverloaded
+				return 0, failure
+			}
+			begun = true
+			if out, failure = begin(); failure == nil {
+				_, failure = out.Write(small)
+			}
+		}
+		if failure == nil {
+			_, failure = out.Write(p)
+		}
+		return len(p), failure
+	}))
+	if begun {
+		<-s.downloads
+		if err != nil && failure == nil && !errors.Is(err, context.Canceled) {
+			slog.Error("an answer was cut short", "error", err)
+		}
+	}
+	return small, begun, cmp.Or(failure, err)
+}
+
+type writerFunc func([]byte) (int, error)
+
+func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
+
+// A pacedWriter gives the client a time limit for each piece, and none for the
+// whole: an export may be long, and an event stream idle.
+type pacedWriter struct {
+	http.ResponseWriter
+	control *http.ResponseController
+}
+
+func (w pacedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+func (w pacedWriter) hurry() { _ = w.control.SetWriteDeadline(time.Now().Add(stallLimit)) }
+func (w pacedWriter) relax() { _ = w.control.SetWriteDeadline(time.Time{}) }
+
+func (w pacedWriter) Write(p []byte) (written int, err error) {
+	defer w.relax()
+	for len(p) > written && err == nil {
+		w.hurry()
+		var n int
+		n, err = w.ResponseWriter.Write(p[written:min(len(p), written+128<<10)])
+		written += n
+	}
+	return written, err
+}
+
+func (w pacedWriter) FlushError() error {
+	w.hurry()
+	defer w.relax()
+	return w.control.Flush()
+}

@@ -1,0 +1,145 @@
+package rpc
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/coder/websocket"
+
+	"github.com/chapd/chapd/coordinator"
+	"github.com/chapd/chapd/internal/tokens"
+)
+
+// socketIdleLimit closes a WebSocket that has carried no call for this long.
+const socketIdleLimit = 10 * time.Minute
+
+// A socket answers the frames of one WebSocket in order, one at a time.
+type socket struct {
+	*Server
+	conn    *websocket.Conn
+	request *request
+	// busy is held from the start of a frame to the end of its answer.
+	busy sync.Mutex
+	// stall cuts the connection of a client that stops in the middle of a step.
+	stall *time.Timer
+}
+
+func (s *Server) socket(w http.ResponseWriter, r *request) error {
+	if r.Header.Get("Upgrade") == "" {
+		return fail(http.StatusUpgradeRequired, "POST a JSON-RPC call here, or open a WebSocket")
+	}
+	if s.draining.Err() != nil {
+		return fail(http.StatusServiceUnavailable, "the server is shutting down")
+	}
+	// ServeHTTP has checked the origin.
+	conn, err := websocket.Accept(w, r.Request, &websocket.AcceptOptions{Subprotocols: []string{"chap.v1"}, InsecureSkipVerify: true})
+	if err != nil {
+		return nil //nolint:nilerr // Accept has answered
+	}
+	s.sockets.Add(1)
+	defer s.sockets.Done()
+	defer func() { _ = conn.CloseNow() }()
+	conn.SetReadLimit(4 * maxRawCall)
+
+	ctx, cancel := context.WithCancel(context.WithoutCancel(r.Context()))
+	defer cancel()
+	k := &socket{Server: s, conn: conn, request: r, stall: time.AfterFunc(socketIdleLimit, cancel)}
+	defer k.stall.Stop()
+	go k.supervise(ctx)
+	for k.serveFrame(ctx) == nil {
+		k.stall.Reset(socketIdleLimit)
+	}
+	return nil
+}
+
+// supervise closes the socket, between calls, when its token ends or the server drains.
+func (k *socket) supervise(ctx context.Context) {
+	status, reason := websocket.StatusGoingAway, "the server is shutting down"
+	for ended := false; !ended; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-k.draining.Done():
+			ended = true
+		case <-time.After(tokens.Freshness):
+			_, err := k.gatekeeper.identify(ctx, k.request.Header.Get("Authorization"))
+			if _, ended = errors.AsType[*statusError](err); ended {
+				status, reason = websocket.StatusPolicyViolation, "the token has ended"
+			}
+		}
+	}
+	k.busy.Lock()
+	defer k.busy.Unlock()
+	_ = k.conn.Close(status, reason)
+}
+
+func (k *socket) serveFrame(ctx context.Context) error {
+	_, frame, err := k.conn.Reader(ctx)
+	if err != nil {
+		return err
+	}
+	k.stall.Reset(stallLimit)
+	raw, release, err := k.receive(ctx, frame, -1)
+	defer release()
+	if errors.Is(err, coordinator.ErrOverloaded) {
+		// The call's id is unread, so an answer could not be matched to it.
+		return errors.Join(err, k.conn.Close(websocket.StatusTryAgainLater, "the server is too busy; nothing was written"))
+	}
+	if errors.Is(err, errTooLong) {
+		if _, err := io.Copy(io.Discard, frame); err != nil {
+			return err
+		}
+	} else if err != nil {
+		return err
+	}
+	k.stall.Stop()
+	k.busy.Lock()
+	defer k.busy.Unlock()
+	if k.draining.Err() != nil {
+		return errors.Join(k.draining.Err(), k.conn.Close(websocket.StatusGoingAway, "the server is shutting down"))
+	}
+	a := answer{err: err}
+	if err == nil {
+		a = k.answerFrame(ctx, raw)
+	}
+	return k.reply(ctx, a)
+}
+
+// answerFrame checks the token anew for each call.
+func (k *socket) answerFrame(ctx context.Context, raw []byte) answer {
+	who, err := k.gatekeeper.admit(ctx, k.request.Header.Get("Authorization"))
+	if err != nil {
+		call, _ := k.admit(raw)
+		return answer{id: call.ID, err: err}
+	}
+	return k.answer(ctx, who, k.request.workspace, raw)
+}
+
+func (k *socket) reply(ctx context.Context, a answer) error {
+	var body []byte
+	if a.stream != nil && a.err == nil {
+		var message io.WriteCloser
+		var begun bool
+		body, begun, a.err = k.deliver(a.whole, func() (_ io.Writer, err error) {
+			message, err = k.conn.Writer(ctx, websocket.MessageText)
+			return writerFunc(func(p []byte) (int, error) {
+				k.stall.Reset(stallLimit)
+				return message.Write(p)
+			}), err
+		})
+		if begun && a.err == nil {
+			return message.Close()
+		} else if begun {
+			return a.err
+		}
+	}
+	if a.stream == nil || a.err != nil {
+		body, _ = a.encode(ctx)
+	}
+	k.stall.Reset(stallLimit)
+	return k.conn.Write(ctx, websocket.MessageText, body)
+}

@@ -1,0 +1,140 @@
+package rpc
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/chapd/chapd/coordinator"
+	"github.com/chapd/chapd/coordinator/rules"
+	"github.com/chapd/chapd/log"
+)
+
+func (s *Server) describe(w http.ResponseWriter, r *request) error {
+	descriptor, err := s.coordinator.Describe(r.Context(), r.workspace)
+	if err != nil {
+		return err
+	}
+	return s.sendJSON(w, descriptor)
+}
+
+func (s *Server) workspaces(w http.ResponseWriter, r *request) error {
+	q := r.query()
+	limit, after := q.limit(), q.Get("cursor")
+	if q.check(after == "" || rules.CheckWorkspaceID(after) == nil, "cursor must be the next of an earlier page"); q.err != nil {
+		return q.err
+	}
+	list, err := s.coordinator.Workspaces(r.Context(), r.caller.Workspace, after, limit+1)
+	if err != nil {
+		return err
+	}
+	next := ""
+	if len(list) > limit {
+		list, next = list[:limit], list[limit-1].ID
+	}
+	return s.sendJSON(w, struct {
+		Workspaces []coordinator.Summary `json:"workspaces"`
+		Next       string                `json:"next,omitzero"`
+	}{list, next})
+}
+
+func (s *Server) task(w http.ResponseWriter, r *request) (err error) {
+	q := r.query()
+	var task *rules.TaskView
+	switch wait := q.wait(); {
+	case q.err != nil:
+		return q.err
+	case wait == 0:
+		task, err = s.coordinator.Task(r.Context(), r.workspace, r.PathValue("id"))
+	default:
+		patience, cancel := context.WithTimeout(r.Context(), wait)
+		defer cancel()
+		defer context.AfterFunc(s.draining, cancel)()
+		if task, err = s.coordinator.AwaitTask(r.Context(), r.workspace, r.PathValue("id"), patience.Done()); err == nil {
+			_, err = s.gatekeeper.identify(r.Context(), r.Header.Get("Authorization"))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return s.sendJSON(w, task)
+}
+
+// A listing is a page under the name of its list.
+type listing struct {
+	List map[string][]jsontext.Value `json:",embed"`
+	Open *int64                      `json:"open,omitzero"`
+	Next string                      `json:"next,omitzero"`
+}
+
+// sendPage sends what fetch returns, unless the query has a fault. fetch may add to the listing.
+func (s *Server) sendPage(w http.ResponseWriter, q *query, name string, newestFirst bool,
+	fetch func(coordinator.Paging, *listing) (*coordinator.Page, error),
+) error {
+	paging := q.paging(newestFirst)
+	if q.err != nil {
+		return q.err
+	}
+	var list listing
+	page, err := fetch(paging, &list)
+	if err != nil {
+		return err
+	}
+	list.List = map[string][]jsontext.Value{name: page.Items}
+	if page.Next != nil {
+		list.Next = strconv.FormatInt(*page.Next, 10)
+	}
+	return s.sendJSON(w, list)
+}
+
+func (s *Server) tasks(w http.ResponseWriter, r *request) error {
+	q, states := r.query(), rules.TaskStates()
+	if wanted := strings.FieldsFunc(q.Get("state"), func(r rune) bool { return r == ',' || r == ' ' }); len(wanted) > 0 {
+		for _, state := range wanted {
+			q.oneOf("state", state, states...)
+		}
+		states = slices.DeleteFunc(states, func(state string) bool { return !slices.Contains(wanted, state) })
+	}
+	return s.sendPage(w, q, "tasks", true, func(p coordinator.Paging, _ *listing) (*coordinator.Page, error) {
+		return s.coordinator.Tasks(r.Context(), r.workspace, rules.TaskFilter{Kind: q.Get("kind"), Assignee: q.Get("assignee")}, states, p)
+	})
+}
+
+func (s *Server) reviews(w http.ResponseWriter, r *request) error {
+	q := r.query()
+	q.check(len(q.Get("q")) <= 1000, "q may have at most 1000 bytes")
+	return s.sendPage(w, q, "reviews", false, func(p coordinator.Paging, list *listing) (*coordinator.Page, error) {
+		page, open, err := s.coordinator.Reviews(r.Context(), r.workspace, q.Get("reviewer"), q.Get("q"), p)
+		list.Open = &open
+		return page, err
+	})
+}
+
+func (s *Server) whispers(w http.ResponseWriter, r *request) error {
+	q := r.query()
+	return s.sendPage(w, q, "whispers", false, func(p coordinator.Paging, _ *listing) (*coordinator.Page, error) {
+		return s.coordinator.Whispers(r.Context(), r.workspace, q.Get("participant"), p)
+	})
+}
+
+func (s *Server) deliberations(w http.ResponseWriter, r *request) error {
+	q := r.query()
+	return s.sendPage(w, q, "deliberations", false, func(p coordinator.Paging, _ *listing) (*coordinator.Page, error) {
+		return s.coordinator.Deliberations(r.Context(), r.workspace, q.Get("participant"), p)
+	})
+}
+
+func (s *Server) entries(w http.ResponseWriter, r *request) error {
+	q := r.query()
+	filter := log.Filter{
+		Method: q.Get("method"), Sender: q.Get("from"), TaskID: q.Get("task_id"),
+		Outcome: q.oneOf("outcome", q.Get("outcome"), "accepted", "refused"),
+	}
+	return s.sendPage(w, q, "entries", true, func(p coordinator.Paging, _ *listing) (*coordinator.Page, error) {
+		return s.coordinator.Timeline(r.Context(), r.workspace, filter, p)
+	})
+}
