@@ -94,7 +94,7 @@ func (c *logCommand) matches(e log.Entry) bool {
 }
 
 func taskOfEntry(e log.Entry) string {
-	return cmp.Or(rawjson.String(e.Param("task_id")), rawjson.String(rawjson.Get(e.Result, "task_id")), rawjson.String(e.Param("original_task_id")))
+	return cmp.Or(rawjson.String(e.Param("task_id")), rawjson.String(rawjson.Get(e.Result, "task_id")))
 }
 
 func printEntryJSON(e log.Entry, resolver string) error {
