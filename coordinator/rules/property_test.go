@@ -131,6 +131,9 @@ func (ref *referee) follow(o rules.Outcome) {
 		if declared := param("approved_artefact_digest"); t.worked[e.From()] || (declared != "" && strconv.Quote(declared) != digestOf(t.draft)) {
 			ref.Fatalf("an author decided, or the digest is not the draft's: %s", e.Record)
 		}
+		if ref.required(t) && !strings.HasPrefix(e.From(), "human:") {
+			ref.Fatalf("only a person may decide a required review: %s", e.Record)
+		}
 		if applied := rawjson.Get(e.Result, "applied"); applied != nil {
 			t.draft, t.approvers = string(applied), map[string]bool{}
 		}
@@ -148,11 +151,13 @@ func (ref *referee) follow(o rules.Outcome) {
 	}
 }
 
+func (ref *referee) required(t *followed) bool { return t.flagged || (ref.modes && t.mode == "trial") }
+
 func (ref *referee) moved(t *followed, state string, e log.Entry) {
-	if required := t.flagged || (ref.modes && t.mode == "trial"); required && state == "completed" && t.state != state {
+	if ref.required(t) && state == "completed" && t.state != state {
 		ref.seen["required review completed"]++
 		decided := e.Method() == "decide.approve" || e.Method() == "decide.override"
-		if !decided || t.state != "review_requested" || !strings.HasPrefix(e.From(), "human:") || !t.metByPeople() {
+		if !decided || t.state != "review_requested" || !t.metByPeople() {
 			ref.Fatalf("%s completed a required review: %+v", e.Record, t)
 		}
 	}
