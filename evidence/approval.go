@@ -1,6 +1,7 @@
 package evidence
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha512"
 	"errors"
@@ -101,7 +102,7 @@ func VerifyApproval(ctx context.Context, record []byte, source Source, options A
 		if err != nil {
 			return nil, fmt.Errorf("the action cannot be read: %w", err)
 		}
-		v.action = log.Digest(action)
+		v.action = action
 	}
 	references := slices.DeleteFunc(v.record.References, func(r log.Reference) bool { return r.Rel != log.RelApproval })
 	if len(references) == 0 {
@@ -133,7 +134,7 @@ type verification struct {
 	ApprovalOptions
 	record      trace.Record
 	recordFault error
-	action      log.Hash
+	action      []byte // canonical
 }
 
 // judge takes the six steps of TRACE's cross-walk for CHAP, and then chapd's own.
@@ -262,10 +263,14 @@ func (v *verification) checkAction(e log.Entry, r *review) Check {
 		return check(name, Fails, "nothing was approved")
 	case r.Output == log.Hash{}:
 		return check(name, CannotTell, "the evidence does not show what was approved")
-	case r.Output != v.action:
-		return check(name, Fails, "the action is %s, but the decision is for %s", v.action, r.Output)
+	case r.Output == log.Digest(v.action):
+		return check(name, Holds, "the action is the one that the decision is for")
 	}
-	return check(name, Holds, "the action is the one that the decision is for")
+	c := check(name, Fails, "the action is %s, but the decision is for %s", log.Digest(v.action), r.Output)
+	if bytes.Contains(v.action, []byte(`{"$number":`)) {
+		c.Detail += " (fractions are compared as written: 0.5 is not 0.50)"
+	}
+	return c
 }
 
 // qualify says where the evidence for a completed review stops.
