@@ -19,14 +19,6 @@ import (
 	"github.com/chapd/chapd/log/jwk"
 )
 
-// Methods returns the methods whose entries a [Ring] needs. It passes over others.
-func Methods() []string {
-	return []string{
-		"workspace.create", "workspace.set_profiles", "workspace.invite",
-		"participant.join", "participant.leave", "participant.rotate_key", "participant.revoke_key",
-	}
-}
-
 // A Ring is the history of one workspace's keys. It checks no signature by
 // itself: its keys are as good as the entries that it was given. The zero Ring
 // is empty and ready.
