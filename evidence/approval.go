@@ -254,6 +254,7 @@ func (v *verification) judgeReview(a *Approval, c *citation) {
 	if a.Review != nil {
 		v.qualify(a, c)
 	}
+	a.NotEstablished = append(a.NotEstablished, c.findings.NotEstablished...)
 }
 
 func (v *verification) checkAction(e log.Entry, r *review) Check {
@@ -294,6 +295,5 @@ func (v *verification) qualify(a *Approval, c *citation) {
 	a.leaveOpen(c.keys == nil && some(Unverified), "whose signature the decision bears: a proof shows no keys, so only one pinned with --approver-key can be checked")
 	a.leaveOpen(c.keys == nil && some(Pinned), "that the pinned key had not been revoked or rotated out: a proof shows no key history")
 	a.leaveOpen(some(Verified), "who holds the key that signed: the log names it; pin it with --approver-key")
-	a.NotEstablished = append(a.NotEstablished, c.findings.NotEstablished...)
 	a.leaveOpen(true, "that the record's key is unrevoked, or that its claims about the runtime are true")
 }

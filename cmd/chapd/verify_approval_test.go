@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -202,4 +203,40 @@ func TestVerifyApprovalLive(t *testing.T) {
 	} {
 		wantVerify(t, 2, text, check(args...)...)
 	}
+}
+
+func TestVerifyApprovalByAnAgentThatTookTheTaskOver(t *testing.T) {
+	w := &auditedWorkspace{t: t, server: chapdtest.Serve(t), recordKey: jwk.Generate()}
+	bot, pal := w.server.Client("own", "agent:bot"), w.server.Client("own", "agent:pal")
+	w.call(bot, "workspace.create", `{"profiles":["core/1.0","review/1.0","routing/1.0"]}`)
+	w.call(bot, "participant.join", `{"type":"agent"}`)
+	w.call(pal, "participant.join", `{"type":"agent"}`)
+	task := w.call(bot, "task.create", `{"kind":"refund","input":{},"assignee":"agent:pal"}`).TaskID
+	w.call(bot, "review.request", `{"task_id":%q,"artefact":{},"to":"agent:bot"}`, task)
+	check := w.citing(w.call(bot, "decide.approve", `{"task_id":%q}`, task).Reference)
+	w.call(bot, "task.route", `{"task_id":%q,"candidates":["agent:bot"]}`, task)
+
+	resolver := w.server.URL + "/workspaces/own"
+	wantVerify(t, 1, "agent:bot is not a person", check("--resolver", resolver)...)
+	wantVerify(t, 1, "agent:bot is not a person", check("--resolver", resolver, "--log-key", w.save("/log-key"))...)
+}
+
+func TestVerifyApprovalInAnArchive(t *testing.T) {
+	const folder = "chap-approval-outcome"
+	var expected struct {
+		Key json.RawMessage `json:"trace_signer_jwk"`
+	}
+	if err := json.Unmarshal(fixture.Read(t, folder, "expected.json"), &expected); err != nil {
+		t.Fatal(err)
+	}
+	w := &auditedWorkspace{t: t, server: chapdtest.Serve(t)}
+	if _, err := w.server.Client("wsp_refund_review", "").Import(t.Context(), bytes.NewReader(fixture.Read(t, folder, "chap-audit-log.json"))); err != nil {
+		t.Fatal(err)
+	}
+	args := []string{
+		"approval", fixture.Path(t, folder, "01-approval-confirmed.json"), "--key", saveEvidence(t, expected.Key),
+		"--max-age", "0", "--resolver", w.server.URL + "/workspaces/wsp_refund_review",
+	}
+	wantVerify(t, 0, "was met by human:alice@example.org", args...)
+	wantVerify(t, 2, "did not witness those times", append(args, "--log-key", w.save("/log-key"))...)
 }

@@ -30,7 +30,7 @@ func TestVerifyLogLive(t *testing.T) {
 	w.approve(w.ann)
 	export, late := w.save(base+"/audit"), w.save(base+"/checkpoint")
 
-	wantVerify(t, 0, `"covered":11,"signatures":{"verified":7,`, "log", export, "--checkpoint", late, "--log-key", logKey, "--json")
+	wantVerify(t, 0, `"covered":11,"signatures":{"verified":10,`, "log", export, "--checkpoint", late, "--log-key", logKey, "--json")
 	wantVerify(t, 0, "seq 8 to 10 came after the checkpoint", "log", export, "--checkpoint", early, "--log-key", string(read(logKey)))
 	wantVerify(t, 1, "has been cut", "log", short, "--checkpoint", late, "--log-key", logKey)
 	wantVerify(t, 1, "seq 7: prev_hash mismatch", "log", saveEvidence(t, bytes.Replace(read(export), []byte("Pay"), []byte("Say"), 1)))
