@@ -54,7 +54,7 @@ type RoundView struct {
 	Decisions      []DecisionView `json:"decisions"`
 }
 
-// A DecisionView's Kind is approve, reject, override or abstain.
+// A DecisionView is one decision. Its Kind is approve, reject, override or abstain.
 type DecisionView struct {
 	Kind            string         `json:"kind"`
 	Reviewer        string         `json:"reviewer"`
