@@ -180,6 +180,26 @@ func TestQuorumAndJoining(t *testing.T) {
 	bob.wantTask(id, rules.StateCompleted, `"ship it"`)
 }
 
+func TestATokenAndAKeyAreAllAReviewerNeeds(t *testing.T) {
+	t.Parallel()
+	server := chapdtest.Serve(t, "--auth", "token")
+	settings := map[string]any{"profiles": []string{"core/1.0", "review/1.0", "security-signed/1.0"}, "signature_policy": "humans", "require_digest": true}
+	if err := server.Client("shop", "").Call(t.Context(), "workspace.create", settings, nil); err != nil {
+		t.Fatal(err)
+	}
+	holder := func(uri string) *shellUser {
+		return newShellUser(t, server.URL, "").with("CHAPD_WORKSPACE=", "CHAPD_TOKEN="+server.Client("shop", uri).Token)
+	}
+	bot, ann, key := holder("agent:bot"), holder("human:ann"), filepath.Join(t.TempDir(), "ann.jwk")
+	ann.expect(1, "requires signatures", "", "inbox")
+	ann.expect(0, "Ed25519", "", "key", "new", key)
+	ann.expect(0, "Joined workspace shop as human:ann", "", "inbox", "--key", key)
+	id := bot.submit(`{"amount":1}`)
+	bot.expect(1, "403", "", "approve", id, "--as", "human:ann")
+	ann.expect(1, "-32070", "", "approve", id)
+	ann.expect(0, "Approved: ", "", "approve", id, "--key", key)
+}
+
 func TestInbox(t *testing.T) {
 	bot, ann := shellUsers(t)
 	ann.expect(1, "--create", "", "inbox", "-w", "shpo")

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/chapd/chapd/internal/rawjson"
@@ -98,12 +99,13 @@ func taskOfEntry(e log.Entry) string {
 }
 
 func printEntryJSON(e log.Entry, resolver string) error {
-	line := struct {
-		Entry     jsontext.Value `json:",inline"`
-		Reference *log.Reference `json:"reference,omitzero"`
-	}{Entry: e.AppendJSON(nil)}
+	line := e.AppendJSON(nil)
 	if strings.HasPrefix(e.Method(), "decide.") && !e.Refused() {
-		line.Reference = new(e.Reference(resolver))
+		reference, err := json.Marshal(e.Reference(resolver))
+		if err != nil {
+			return err
+		}
+		line = rawjson.With(line, "reference", reference)
 	}
-	return printJSON(line)
+	return printJSON(jsontext.Value(line))
 }

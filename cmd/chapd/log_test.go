@@ -30,12 +30,15 @@ func TestLogFilters(t *testing.T) {
 			t.Errorf("log %q lists %q, want %q", args, got, want)
 		}
 	}
-	var entry struct{ Reference log.Reference }
-	if err := json.Unmarshal([]byte(ann.expect(0, `"envelope"`, "", "log", "-n", "1", "--json").Stdout), &entry); err != nil {
+	var entry struct {
+		Seq       int
+		Reference log.Reference
+	}
+	if err := json.Unmarshal([]byte(ann.expect(0, `{"seq":6,"arrived"`, "", "log", "-n", "1", "--json").Stdout), &entry); err != nil {
 		t.Fatal(err)
 	}
-	if task := ann.wantTask(first, "declined", "null"); entry.Reference != *task.Reference {
-		t.Errorf("printed %+v, want %+v", entry.Reference, task.Reference)
+	if task := ann.wantTask(first, "declined", "null"); entry.Seq != 6 || entry.Reference != *task.Reference {
+		t.Errorf("printed %+v, want %+v", entry, task.Reference)
 	}
 }
 

@@ -24,17 +24,11 @@ func (c *showCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := c.print(task); err != nil {
-		return err
-	}
-	// A withdrawn or paused draft counts too: another may take its place.
+	// This comes first, since a pager that quits ends the program. A withdrawn or
+	// paused draft counts too: another may take its place.
 	if task.Review != nil && task.State != rules.StateCompleted {
 		task.remember()
 	}
-	return nil
-}
-
-func (c *showCommand) print(task *shownTask) error {
 	switch {
 	case c.Draft && task.Review == nil:
 		return fmt.Errorf("task %s has no draft", c.Task)

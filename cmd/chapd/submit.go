@@ -115,12 +115,14 @@ func (c *submitCommand) content() (jsontext.Value, error) {
 		return nil, err
 	case len(text) == 0:
 		return nil, errors.New("the draft is empty")
-	case c.Text:
+	}
+	kind := jsontext.Value(text).Kind()
+	if c.Text {
 		text, err = jsontext.AppendQuote(nil, text)
-	default:
+	} else {
 		text, err = number.Wrap(text)
 	}
-	if errors.Is(err, log.ErrSyntax) {
+	if errors.Is(err, log.ErrSyntax) && kind != '{' {
 		err = fmt.Errorf("%w (a draft of plain text needs --text)", err)
 	}
 	if err != nil {

@@ -21,6 +21,9 @@ func (p *Page) Task(t *rules.TaskView, link string) error {
 	round := t.Review
 	if round != nil {
 		p.fact("Round", fmt.Sprintf("%d, since %s", round.Round, clock(round.RequestedAt)))
+		if round.Round > 1 {
+			p.fact("Earlier", "chapd log --task "+t.TaskID)
+		}
 		p.fact("Reviewers", strings.Join(round.RequestedTo, ", "))
 		p.fact("Rule", fmt.Sprintf("%s (%s)", round.Rule, tally(&round.RoundView)))
 		p.fact("Deadline", clock(round.Deadline))

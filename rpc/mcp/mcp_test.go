@@ -3,6 +3,7 @@ package mcp_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -95,7 +96,7 @@ func TestADraftKeepsItsBytesThroughARevision(t *testing.T) {
 	const exact = `{"id":9007199254740993,"note":"<é>","rate":0.10}`
 	h.submit(`{"revises":"` + id + `","content":` + exact + `}`)
 	go func() {
-		<-h.progress
+		<-h.progress // the wait has begun
 		h.decide("decide.approve", id, "")
 	}()
 	h.call("wait_for_decision", task, `"outcome":"approved","content":`+exact+`,"approvers":["human:ann"],"reference":{"rel":"approval-outcome"`)
@@ -124,6 +125,22 @@ func TestOtherOutcomes(t *testing.T) {
 			t.Errorf("list_tasks %s: %s", arguments, list)
 		}
 	}
+}
+
+func TestACancelledWaitLeavesTheDraftPending(t *testing.T) {
+	h := connect(t)
+	_, task := h.submit(`{"content":"x"}`)
+	ctx, cancel := context.WithCancel(t.Context())
+	go func() {
+		<-h.progress
+		cancel()
+	}()
+	params := &sdk.CallToolParams{Name: "wait_for_decision", Arguments: json.RawMessage(task)}
+	params.SetProgressToken(1)
+	if _, err := h.session.CallTool(ctx, params); !errors.Is(err, context.Canceled) {
+		t.Errorf("the wait ended with %v", err)
+	}
+	h.call("get_task", task, `"outcome":"pending"`)
 }
 
 func TestAnAgentIsOnlyItself(t *testing.T) {
