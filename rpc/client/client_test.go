@@ -61,7 +61,9 @@ func all[T any](t *testing.T, items iter.Seq2[T, error]) (list []T) {
 	return list
 }
 
-func newTask(input any) object { return object{"kind": "note", "assignee": "agent:bot", "input": input} }
+func newTask(input any) object {
+	return object{"kind": "note", "assignee": "agent:bot", "input": input}
+}
 
 func wantStatus(t *testing.T, err error, status int) {
 	t.Helper()
