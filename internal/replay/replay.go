@@ -8,13 +8,14 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"iter"
 	"os"
 	"slices"
 	"time"
-	"unique"
 
 	"github.com/chapd/chapd/coordinator/rules"
+	"github.com/chapd/chapd/internal/cache"
 	"github.com/chapd/chapd/log"
 )
 
@@ -28,13 +29,18 @@ type Replay struct {
 	writer  *bufio.Writer
 	size    int64
 	entries []int64 // offsets in file
-	records map[string]map[string]place
+	records map[fingerprint]int64
+	seeds   [2]maphash.Seed
 	lists   map[listName]*list
+	recent  *cache.Cache[rules.Key, rules.Record]
 }
 
-type place struct {
-	offset, created int64
-	state           unique.Handle[string]
+// A fingerprint stands for a record's key in the index, at a fraction of its
+// size. The seeds are random, so no log can be made to hold two keys that collide.
+type fingerprint [2]uint64
+
+func (r *Replay) fingerprint(key rules.Key) fingerprint {
+	return fingerprint{maphash.Comparable(r.seeds[0], key), maphash.Comparable(r.seeds[1], key)}
 }
 
 // New starts the replay of a log that chapd made.
@@ -43,7 +49,10 @@ func New() (*Replay, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Replay{file: file, writer: bufio.NewWriterSize(file, 256<<10), records: map[string]map[string]place{}, lists: map[listName]*list{}}
+	r := &Replay{
+		file: file, writer: bufio.NewWriterSize(file, 256<<10), seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()},
+		records: map[fingerprint]int64{}, lists: map[listName]*list{}, recent: cache.New[rules.Key, rules.Record](1 << 20),
+	}
 	// An export's defaults may follow its entries, so Finish judges this.
 	r.head.Workspace.Defaults.LogRefusals = true
 	return r, os.Remove(file.Name())
@@ -76,20 +85,20 @@ func (r *Replay) Keep(outcome rules.Outcome) error {
 		return nil
 	}
 	r.head = outcome.Head
-	r.entries = append(r.entries, r.write(binary.BigEndian.AppendUint64(nil, uint64(e.Arrived.UnixMilli()))))
-	r.write(e.Record)
-	r.write(e.Result)
+	r.entries = append(r.entries, r.write(e.Arrived.UnixMilli(), e.Record, e.Result))
 	for _, record := range outcome.Records {
-		if r.records[record.Kind] == nil {
-			r.records[record.Kind] = map[string]place{}
+		old, err := r.record(record.Key)
+		if err != nil {
+			return err
 		}
-		if old, ok := r.records[record.Kind][record.ID]; ok && old.state.Value() != "" {
-			r.list(record.Kind, old.state.Value()).remove(item{old.created, record.ID})
+		if old.State != "" {
+			r.list(old.Kind, old.State).remove(item{old.Created, old.ID})
 		}
 		if record.State != "" {
 			r.list(record.Kind, record.State).add(item{record.Created, record.ID})
 		}
-		r.records[record.Kind][record.ID] = place{r.write(record.Data), record.Created, unique.Make(record.State)}
+		r.records[r.fingerprint(record.Key)] = r.write(record.Created, []byte(record.Kind), []byte(record.ID), []byte(record.State), record.Data)
+		r.remember(record)
 	}
 	_, err := r.writer.Write(nil) // a bufio.Writer keeps its first error
 	return err
@@ -111,14 +120,12 @@ func (r *Replay) Finish(workspace string, defaults log.Defaults) error {
 // Head returns where the workspace stands.
 func (r *Replay) Head() rules.Head { return r.head }
 
-// Keys yields the key of every record, in no order.
+// Keys yields the key of every record, in no order. One that cannot be read is the zero Key.
 func (r *Replay) Keys() iter.Seq[rules.Key] {
 	return func(yield func(rules.Key) bool) {
-		for kind, places := range r.records {
-			for id := range places {
-				if !yield(rules.Key{Kind: kind, ID: id}) {
-					return
-				}
+		for _, offset := range r.records {
+			if record, _ := r.recordAt(offset); !yield(record.Key) {
+				return
 			}
 		}
 	}
@@ -126,11 +133,33 @@ func (r *Replay) Keys() iter.Seq[rules.Key] {
 
 // Record implements [rules.State].
 func (r *Replay) Record(key rules.Key) ([]byte, error) {
-	at, ok := r.records[key.Kind][key.ID]
-	if !ok {
-		return nil, nil
+	record, err := r.record(key)
+	return record.Data, err
+}
+
+func (r *Replay) record(key rules.Key) (rules.Record, error) {
+	if record, ok := r.recent.Get(key); ok {
+		return record, nil
 	}
-	return r.read(&at.offset)
+	offset, ok := r.records[r.fingerprint(key)]
+	if !ok {
+		return rules.Record{}, nil
+	}
+	record, err := r.recordAt(offset)
+	if err == nil {
+		r.remember(record)
+	}
+	return record, err
+}
+
+func (r *Replay) remember(record rules.Record) {
+	r.recent.Put(record.Key, record, len(record.Data)+200)
+}
+
+func (r *Replay) recordAt(offset int64) (rules.Record, error) {
+	var parts [4][]byte
+	created, err := r.read(offset, parts[:])
+	return rules.Record{Key: rules.Key{Kind: string(parts[0]), ID: string(parts[1])}, State: string(parts[2]), Created: created, Data: parts[3]}, err
 }
 
 // List implements [rules.State].
@@ -155,36 +184,41 @@ func (r *Replay) Entry(seq int64) (log.Entry, error) {
 	if seq < 0 || seq >= int64(len(r.entries)) {
 		return log.Entry{}, fmt.Errorf("the replay has no entry %d", seq)
 	}
-	offset := r.entries[seq]
-	var parts [3][]byte
-	for i := range parts {
-		var err error
-		if parts[i], err = r.read(&offset); err != nil {
-			return log.Entry{}, err
-		}
-	}
-	return log.Entry{Seq: seq, Arrived: time.UnixMilli(int64(binary.BigEndian.Uint64(parts[0]))).UTC(), Record: parts[1], Result: parts[2]}, nil
+	var parts [2][]byte
+	arrived, err := r.read(r.entries[seq], parts[:])
+	return log.Entry{Seq: seq, Arrived: time.UnixMilli(arrived).UTC(), Record: parts[0], Result: parts[1]}, err
 }
 
-// write appends data behind its length, and returns where that starts.
-func (r *Replay) write(data []byte) int64 {
-	offset := r.size
-	_, _ = r.writer.Write(binary.BigEndian.AppendUint32(r.writer.AvailableBuffer(), uint32(len(data))))
-	_, _ = r.writer.Write(data)
-	r.size += 4 + int64(len(data))
+// write appends a number, the lengths of some parts and the parts, and returns where they start.
+func (r *Replay) write(number int64, parts ...[]byte) int64 {
+	offset, header := r.size, binary.BigEndian.AppendUint64(r.writer.AvailableBuffer(), uint64(number))
+	for _, part := range parts {
+		header = binary.BigEndian.AppendUint32(header, uint32(len(part)))
+	}
+	n, _ := r.writer.Write(header)
+	for _, part := range parts {
+		r.size += int64(len(part))
+		_, _ = r.writer.Write(part)
+	}
+	r.size += int64(n)
 	return offset
 }
 
-// read returns what write put at offset, and moves offset past it.
-func (r *Replay) read(offset *int64) ([]byte, error) {
-	var length [4]byte
-	if err := r.readAt(length[:], *offset); err != nil {
-		return nil, err
+// read returns the number that write put at offset, and fills in the parts.
+func (r *Replay) read(offset int64, parts [][]byte) (int64, error) {
+	header := make([]byte, 8+4*len(parts))
+	if err := r.readAt(header, offset); err != nil {
+		return 0, err
 	}
-	data := make([]byte, binary.BigEndian.Uint32(length[:]))
-	err := r.readAt(data, *offset+4)
-	*offset += 4 + int64(len(data))
-	return data, err
+	offset += int64(len(header))
+	for i := range parts {
+		parts[i] = make([]byte, binary.BigEndian.Uint32(header[8+4*i:]))
+		if err := r.readAt(parts[i], offset); err != nil {
+			return 0, err
+		}
+		offset += int64(len(parts[i]))
+	}
+	return int64(binary.BigEndian.Uint64(header)), nil
 }
 
 func (r *Replay) readAt(data []byte, offset int64) error {
