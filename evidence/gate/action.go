@@ -15,7 +15,10 @@ import (
 	"github.com/chapd/chapd/log"
 )
 
-const maxToolName = 256
+const (
+	maxToolName      = 256
+	maxArgumentBytes = 8 << 20
+)
 
 // An action is a call in the forms that the log, the tool and the policy see.
 // All come from the canonical one, so they cannot disagree.
@@ -36,6 +39,9 @@ type member struct {
 func newAction(tool string, arguments []byte) (*action, error) {
 	if tool == "" || len(tool) > maxToolName || !utf8.ValidString(tool) || tool != strings.TrimSpace(tool) || strings.ContainsFunc(tool, unicode.IsControl) {
 		return nil, fmt.Errorf("a tool's name must be 1 to %d bytes of text, with no control characters and no space around it", maxToolName)
+	}
+	if len(arguments) > maxArgumentBytes {
+		return nil, fmt.Errorf("the arguments are larger than the limit of %d MiB", maxArgumentBytes>>20)
 	}
 	wrapped := []byte("{}")
 	if trimmed := bytes.TrimSpace(arguments); len(trimmed) > 0 && string(trimmed) != "null" {

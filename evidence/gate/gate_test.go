@@ -303,6 +303,30 @@ func TestWhatCountsAsAnApproval(t *testing.T) {
 	}
 }
 
+func TestSettingsThatAreRefused(t *testing.T) {
+	p, err := gate.ParsePolicy("policy.cedar", []byte(policy))
+	must(t, err)
+	annKeys := jwk.Set{jwk.Generate().Public()}
+	for want, spoil := range map[string]func(*gate.Config){
+		"a workspace and a key": func(c *gate.Config) { c.Client.Key = nil },
+		"and a reviewer":        func(c *gate.Config) { c.Reviewers = nil },
+		"not a participant":     func(c *gate.Config) { c.Client.As = "bot" },
+		"other than the caller": func(c *gate.Config) { c.Client.As = ann },
+		"negative":              func(c *gate.Config) { c.Timeout = -1 },
+		"than the 1 given":      func(c *gate.Config) { c.Rule, c.Reviewers = "quorum:2", []string{ann, ann} },
+		"the same key":          func(c *gate.Config) { c.ReviewerKeys = map[string]jwk.Set{ann: annKeys, bob: annKeys} },
+	} {
+		config := gate.Config{
+			Client: &client.Client{Server: "none", Workspace: "w", As: bot, Key: new(jwk.Generate())},
+			Policy: p, Reviewers: []string{ann, bob}, EvidenceDir: t.TempDir(),
+		}
+		spoil(&config)
+		if _, err := gate.Open(config); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
 func TestClaims(t *testing.T) {
 	server := chapdtest.Serve(t)
 	claim := func(action string) string { return fmt.Sprintf(`,"action_digest":%q`, log.Digest([]byte(action))) }

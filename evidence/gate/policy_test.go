@@ -59,6 +59,10 @@ func TestArgumentsInAPolicy(t *testing.T) {
 		when(`context.arguments.to.tags.contains("a") && context.arguments.ok`): {
 			`{"ok":true,"to":{"tags":["b","a",null,0.5]}}`: "run", `{"ok":true,"to":{"tags":[]}}`: "deny",
 		},
+		unless(`context.arguments.ids.contains(1)`): {
+			`{"ids":[` + strings.Repeat("2,", 255) + `2]}`: "run", `{"ids":[` + strings.Repeat("2,", 256) + `1]}`: "error",
+			`{"ids":[` + strings.Repeat(`"a",`, 999) + `1]}`: "deny", `{"ids":[],"more":[` + strings.Repeat("2,", 999) + `1]}`: "run",
+		},
 		// Cedar itself would skip the forbid that fails, and allow.
 		unless("context.arguments.n > 10"): {`{"n":1}`: "run", `{"n":11}`: "deny", `{"n":"11"}`: "error", `{}`: "error"},
 		// A tool that reads doubles, or ignores case, would do what is forbidden.
@@ -71,7 +75,7 @@ func TestArgumentsInAPolicy(t *testing.T) {
 			`{"a":1,"a":2}`: "malformed", `{"a":1,"A":2}`: "malformed", `{"x":[{"task":1,"taſK":2}]}`: "malformed",
 			`{"n":{"$number":"1"}}`: "malformed", `[1]`: "malformed", `0.5`: "malformed", `{"a":"\ud800"}`: "malformed",
 			`{} {}`: "malformed", strings.Repeat(`{"a":`, 70) + "1" + strings.Repeat("}", 70): "malformed",
-			`{"a":{"b":1},"c":{"B":1}}`: "run",
+			`{"a":{"b":1},"c":{"B":1}}`: "run", "{}" + strings.Repeat(" ", maxArgumentBytes): "malformed",
 		},
 	} {
 		for arguments, want := range cases {

@@ -40,6 +40,12 @@ func (g *Gate) spend(ctx context.Context, approved *approval, tool func(context.
 
 	err = tool(ctx, grant)
 
+	outcome := rules.OutcomeSucceeded
+	if errors.Is(err, ErrOutcomeUnknown) {
+		outcome = rules.OutcomeUnknown
+	} else if err != nil {
+		outcome = rules.OutcomeFailed
+	}
 	// The record comes first, since it needs no coordinator.
 	record, failure := g.signRecord(reference, g.receipts.Reference(head))
 	if failure == nil {
@@ -48,12 +54,10 @@ func (g *Gate) spend(ctx context.Context, approved *approval, tool func(context.
 	if failure != nil {
 		g.config.Logger.Error("an approved call ran, but has no record", "task", id, "error", failure)
 	} else {
-		g.config.Logger.Info("ran under an approval", "tool", a.tool, "record", grant.Record)
+		g.config.Logger.Info("ran under an approval", "tool", a.tool, "outcome", outcome, "record", grant.Record)
 	}
-	if err == nil {
-		g.report(id, rules.OutcomeSucceeded)
-	} else if !errors.Is(err, ErrOutcomeUnknown) {
-		g.report(id, rules.OutcomeFailed)
+	if outcome != rules.OutcomeUnknown {
+		g.report(id, outcome)
 	}
 	return err
 }

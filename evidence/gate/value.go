@@ -1,6 +1,8 @@
 package gate
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"math"
 	"math/big"
 	"strconv"
@@ -11,7 +13,12 @@ import (
 // A numeral is a JSON number, as it was written.
 type numeral string
 
-const decimalPlaces = 4
+const (
+	decimalPlaces = 4
+	// maxSetItems bounds the items of a set that are not strings. Their hashes
+	// collide readily in Cedar, and building the set then takes quadratic time.
+	maxSetItems = 256
+)
 
 // numberViews are the members of a request's context that hold the arguments.
 // Each turns a number into a Cedar value if it can. Nothing is rounded unless
@@ -68,11 +75,7 @@ func (r reading) value(node any) cedar.Value {
 	case numeral:
 		return r.numeral(string(node))
 	case []any:
-		items := make([]cedar.Value, len(node))
-		for i, item := range node {
-			items[i] = r.value(item)
-		}
-		return cedar.NewSet(items...)
+		return r.list(node)
 	case []member:
 		record := make(cedar.RecordMap, len(node))
 		for _, m := range node {
@@ -84,6 +87,23 @@ func (r reading) value(node any) cedar.Value {
 		return cedar.NewRecord(record)
 	}
 	return opaque("null")
+}
+
+func (r reading) list(items []any) cedar.Value {
+	others := 0
+	for _, item := range items {
+		if _, isString := item.(string); !isString {
+			others++
+		}
+	}
+	if others > maxSetItems {
+		return opaque(fmt.Sprintf("list %x", sha256.Sum256(fmt.Appendf(nil, "%#v", items))))
+	}
+	values := make([]cedar.Value, len(items))
+	for i, item := range items {
+		values[i] = r.value(item)
+	}
+	return cedar.NewSet(values...)
 }
 
 func (r reading) numeral(text string) cedar.Value {

@@ -19,6 +19,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/chapd/chapd/coordinator/rules"
+	"github.com/chapd/chapd/evidence/gate/proxy"
 	"github.com/chapd/chapd/internal/chapdtest"
 	"github.com/chapd/chapd/rpc/client"
 )
@@ -316,6 +317,14 @@ func TestMistakesAtStart(t *testing.T) {
 	arguments := site.gateArguments()
 	arguments[len(arguments)-3] = site.path("missing")
 	wantText(t, site.chapd(1, arguments...), "starting the MCP server")
+}
+
+func TestTheServersExitIsReported(t *testing.T) {
+	client, peer := newEnd(t)
+	client.say(`{"jsonrpc":"2.0","method":"notifications/initialized"}`)
+	err := proxy.Command(t.Context(), openGate(t, nil, t.TempDir()), peer, "sh", "-c", `read line; echo "$line"; exit 3`)
+	client.hears("notifications/initialized")
+	wantText(t, fmt.Sprint(err), "the MCP server ended the session", "exit status 3")
 }
 
 // BenchmarkAllowedCall times one MCP client's calls to a server process, made

@@ -6,7 +6,6 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
-	"github.com/modelcontextprotocol/go-sdk/mcp"
 )
 
 const (
@@ -44,7 +43,11 @@ func (p *progress) start(message string) {
 	}
 	p.ticking.Go(func() {
 		for count := 1.0; ; count++ {
-			p.send(request(nil, methodProgress, mcp.ProgressNotificationParams{ProgressToken: p.token, Message: message, Progress: count * progressStep}))
+			p.send(request(nil, methodProgress, struct {
+				Token    jsontext.Value `json:"progressToken"`
+				Progress float64        `json:"progress"`
+				Message  string         `json:"message"`
+			}{p.token, count * progressStep, message}))
 			select {
 			case <-p.done:
 				return

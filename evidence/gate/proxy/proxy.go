@@ -110,6 +110,10 @@ func (r *relay) tellClient(message []byte) {
 // that were judged one by one.
 func (r *relay) fromClient(line []byte) {
 	messages, isBatch := split(line)
+	if len(messages) > maxBatch {
+		r.tellClient(failure(nil, jsonrpc.CodeInvalidRequest, fmt.Sprintf("a batch may hold at most %d messages", maxBatch)))
+		return
+	}
 	reply := r.tellClient
 	if isBatch {
 		reply = (&batch{awaited: len(messages), send: r.tellClient}).add

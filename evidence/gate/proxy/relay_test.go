@@ -173,7 +173,8 @@ func TestNoCallSlipsBy(t *testing.T) {
 		`{"method":"tools/call","params":{"name":"close_account"},"error":{}}`:                                    "-32600",
 		"[[" + callLine("1", `{"name":"close_account"}`) + "]]":                                                   "-32600",
 		`{"jsonrpc":"2.0","error":{},"id":1,"method":"tools/call","params":{"name":"close_account"},"jsonrpc":2}`: "-32600",
-		"[]": "-32600",
+		"[]":                                    "-32600",
+		"[" + strings.Repeat("1,", 1000) + "1]": "at most 1000",
 	} {
 		w.client.say(line)
 		w.client.hears(code)
@@ -239,12 +240,15 @@ func TestAToolThatAsksForInputGoesOnUnderItsApproval(t *testing.T) {
 	s := newShop(t)
 	w := newWire(t, s.Client(workspace, bot))
 	const refund = `"name":"refund","arguments":{"amount_minor":9000}`
-	w.client.say(callLine("1", "{"+refund+"}"))
+	w.client.say(callLine("1", "{"+refund+`,"_meta":{"progressToken":7}}`))
 	task := s.held()
+	w.client.hearsExactly(`{"jsonrpc":"2.0","method":"notifications/progress","params":{"progressToken":7,"progress":0.000001,"message":"waiting for a person to review task ` + task + `"}}`)
 	s.decide("decide.override", task, `"rationale":"half","diff":[{"op":"replace","path":"/arguments/amount_minor","value":4500}]`)
 	w.server.hears("4500")
 	w.server.say(`{"jsonrpc":"2.0","id":1,"result":{"resultType":"input_required","requestState":"s","inputRequests":{}}}`)
-	w.client.hears("input_required")
+	for !strings.Contains(w.client.hears(), "input_required") {
+		t.Log("more progress")
+	}
 
 	w.client.say(callLine("2", `{"name":"refund","arguments":{"amount_minor":9001},"requestState":"s"}`))
 	s.decide("decide.reject", s.held(), `"comment":"other arguments"`)

@@ -13,7 +13,10 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 )
 
-const maxMessageBytes = 64 << 20
+const (
+	maxMessageBytes = 64 << 20
+	maxBatch        = 1000
+)
 
 // lax reads a message as its recipient might. The gate is the strict one.
 var lax = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
