@@ -66,10 +66,7 @@ func (c *Coordinator) Import(ctx context.Context, workspace string, export io.Re
 			return err
 		}
 		a := archiver{workspace: workspace, header: header, change: newChange(), whispers: map[string]string{}}
-		a.write = func(args []any) error {
-			_, err := tx.Exec(ctx, appendBatch, args...)
-			return err
-		}
+		a.write = func() error { return a.change.write(ctx, tx.Conn().PgConn(), false) }
 		if _, err := log.ReadExport(bufio.NewReader(io.NewSectionReader(spool, 0, 1<<62)), a.add); err != nil {
 			return err
 		}
@@ -112,7 +109,7 @@ func checkExport(workspace string, export io.Reader) (log.Header, error) {
 type archiver struct {
 	workspace string
 	header    log.Header
-	write     func(args []any) error
+	write     func() error
 
 	head     head
 	tree     proof.Tree
@@ -156,11 +153,11 @@ func (a *archiver) flush() error {
 	if a.change.entries.Len() == 0 {
 		return nil
 	}
-	full, seen := a.change, a.head.batch
-	a.head.edge, a.head.batch = a.tree.Edge(), full.id
-	a.change, a.bytes = newChange(), 0
-	if err := full.addHead(a.workspace, seen, a.head); err != nil {
+	defer a.change.reset()
+	seen := a.head.batch
+	a.head.edge, a.head.batch, a.bytes = a.tree.Edge(), a.change.id, 0
+	if err := a.change.addHead(a.workspace, seen, a.head); err != nil {
 		return err
 	}
-	return a.write(full.args())
+	return a.write()
 }

@@ -33,7 +33,7 @@ type batch struct {
 }
 
 func newBatch(l *lane, jobs []*job) *batch {
-	b := &batch{lane: l, jobs: jobs, workspaces: map[string]*ledger{}, change: newChange()}
+	b := &batch{lane: l, jobs: jobs, workspaces: map[string]*ledger{}, change: l.change.reset()}
 	for _, j := range jobs {
 		if id := j.call.Workspace; b.workspaces[id] == nil {
 			b.workspaces[id] = &ledger{batch: b, stored: stored{workspace: id}}
@@ -64,12 +64,7 @@ func (b *batch) run(ctx context.Context, conn *pgxpool.Conn) (sent bool, err err
 		return false, err
 	}
 	// Without locks even a batch of refusals must be written: it checks that they were judged on the latest state.
-	var commit pgx.Batch
-	commit.Queue(appendBatch, b.change.args()...)
-	if b.locked {
-		commit.Queue("COMMIT")
-	}
-	return wrote, conn.SendBatch(ctx, &commit).Close()
+	return wrote, b.change.write(ctx, conn.Conn().PgConn(), b.locked)
 }
 
 // recall starts each workspace from the head that the lane remembers, and

@@ -2,16 +2,17 @@ package coordinator
 
 import (
 	"context"
+	"encoding/binary"
 	"math"
 	"math/rand/v2"
-	"slices"
 	"time"
 
 	"github.com/go-json-experiment/json"
-	"github.com/jackc/pgx/v5/pgtype"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/chapd/chapd/coordinator/rules"
+	"github.com/chapd/chapd/internal/column"
 	"github.com/chapd/chapd/log"
 	"github.com/chapd/chapd/log/store"
 )
@@ -19,37 +20,61 @@ import (
 const appendBatch = `SELECT append_batch($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14,
 	$15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27)`
 
+var allBinary = []int16{1}
+
 // A change is all that one call of append_batch writes, column by column.
 type change struct {
 	id    int64
 	heads struct {
-		workspace            []string
-		seen, size           []int64
-		arrived              []time.Time
-		link, edge, settings [][]byte
+		workspace            column.Of[string]
+		seen, size           column.Of[int64]
+		arrived              column.Of[time.Time]
+		link, edge, settings column.Of[[]byte]
+	}
+	records struct {
+		workspace, kind, state column.Of[string]
+		id, data               column.Of[[]byte]
+		created, queued        column.Of[int64]
+		due                    column.Of[time.Time]
 	}
 	entries store.Rows
-	records struct {
-		recordKeys
-		state           []string
-		created, queued []int64
-		due             []pgtype.Timestamptz
-		data            [][]byte
-	}
+	columns []column.Any
+
 	// One entry is enough to tell whether the change was committed.
 	lastWorkspace string
 	lastSeq       int64
 }
 
-func newChange() *change { return &change{id: 1 + rand.Int64N(math.MaxInt64-1)} }
+func newChange() *change {
+	c := &change{}
+	h, r := &c.heads, &c.records
+	c.columns = append([]column.Any{
+		&h.workspace, &h.seen, &h.size, &h.arrived, &h.link, &h.edge, &h.settings,
+		&r.workspace, &r.kind, &r.id, &r.state, &r.created, &r.queued, &r.due, &r.data,
+	}, c.entries.Columns()...)
+	return c.reset()
+}
+
+// reset makes a new, empty change in the memory of the old one.
+func (c *change) reset() *change {
+	c.id = 1 + rand.Int64N(math.MaxInt64-1)
+	for _, column := range c.columns {
+		column.Reset()
+	}
+	return c
+}
 
 // addHead moves a head to h, on condition that batch seen was the last to move it.
 func (c *change) addHead(workspace string, seen int64, h head) error {
 	settings, err := json.Marshal(&h.Workspace)
 	to := &c.heads
-	to.workspace, to.seen, to.size = append(to.workspace, workspace), append(to.seen, seen), append(to.size, h.Size)
-	to.arrived, to.link = append(to.arrived, h.Arrived), append(to.link, slices.Clone(h.Link[:]))
-	to.edge, to.settings = append(to.edge, h.edge), append(to.settings, settings)
+	to.workspace.Add(workspace)
+	to.seen.Add(seen)
+	to.size.Add(h.Size)
+	to.arrived.Add(h.Arrived)
+	to.link.Add(h.Link[:])
+	to.edge.Add(h.edge)
+	to.settings.Add(settings)
 	return err
 }
 
@@ -60,17 +85,29 @@ func (c *change) addEntry(workspace string, e log.Entry, hashes []byte, method, 
 
 func (c *change) addRecord(workspace string, r rules.Record) {
 	to := &c.records
-	to.add(workspace, r.Key)
-	to.state, to.created, to.queued = append(to.state, r.State), append(to.created, r.Created), append(to.queued, r.Queued)
-	to.due, to.data = append(to.due, pgtype.Timestamptz{Time: r.Due, Valid: !r.Due.IsZero()}), append(to.data, r.Data)
+	to.workspace.Add(workspace)
+	to.kind.Add(r.Kind)
+	to.id.Add([]byte(r.ID))
+	to.state.Add(r.State)
+	to.created.Add(r.Created)
+	to.queued.Add(r.Queued)
+	to.due.Add(r.Due)
+	to.data.Add(r.Data)
 }
 
-func (c *change) args() []any {
-	h, r := &c.heads, &c.records
-	return slices.Concat(
-		[]any{c.id, h.workspace, h.seen, h.size, h.arrived, h.link, h.edge, h.settings},
-		c.entries.Args(),
-		[]any{r.workspace, r.kind, r.id, r.state, r.created, r.queued, r.due, r.data})
+// write sends the change, and with it a COMMIT if asked. Outside a transaction
+// it commits by itself.
+func (c *change) write(ctx context.Context, conn *pgconn.PgConn, thenCommit bool) error {
+	params := append(make([][]byte, 0, 1+len(c.columns)), binary.BigEndian.AppendUint64(nil, uint64(c.id)))
+	for _, column := range c.columns {
+		params = append(params, column.Encode())
+	}
+	var pipeline pgconn.Batch
+	pipeline.ExecParams(appendBatch, params, nil, allBinary, nil)
+	if thenCommit {
+		pipeline.ExecParams("COMMIT", nil, nil, nil, nil)
+	}
+	return conn.ExecBatch(ctx, &pipeline).Close()
 }
 
 // confirm reports whether the change is in the log. It is a write, since a

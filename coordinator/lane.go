@@ -5,8 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/chapd/chapd/coordinator/rules"
 	"github.com/chapd/chapd/internal/cache"
@@ -43,6 +46,8 @@ var (
 type lane struct {
 	*Coordinator
 	queue queue
+	// change is used again by each batch, for its memory.
+	change *change
 
 	heads   *cache.Cache[string, head]
 	records *cache.Cache[recordKey, []byte]
@@ -65,6 +70,7 @@ type recordKey struct {
 func newLane(c *Coordinator) *lane {
 	return &lane{
 		Coordinator: c,
+		change:      newChange(),
 		queue:       queue{resting: map[string]time.Time{}, wake: make(chan struct{}, 1)},
 		heads:       cache.New[string, head](2048),
 		records:     cache.New[recordKey, []byte](1 << 20),
@@ -101,7 +107,7 @@ func (l *lane) attempt(b *batch) error {
 	conn.Release()
 	if sent && err != nil && (database.Code(err) == "" || database.Unreachable(err)) {
 		slog.Warn("lost sight of a commit; finding out what became of it", "error", err)
-		return l.settle(b.change)
+		return l.settle(b)
 	}
 	return err
 }
@@ -110,20 +116,20 @@ func (l *lane) attempt(b *batch) error {
 // again. Looking would not do: the first may still be on its way. If the second
 // commits, the first no longer can; if a head has moved, neither can any more,
 // and the entries say whether it was the first that moved it.
-func (l *lane) settle(c *change) error {
+func (l *lane) settle(b *batch) error {
 	again := func() (settled bool, err error) {
 		ctx, cancel := context.WithTimeout(context.Background(), attemptLimit)
 		defer cancel()
-		_, err = l.pool.Exec(ctx, appendBatch, c.args()...)
+		err = l.pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error { return b.change.write(ctx, conn.Conn().PgConn(), false) })
 		switch database.Code(err) {
 		case sqlHeadMoved:
-			committed, err := c.confirm(ctx, l.pool)
+			committed, err := b.change.confirm(ctx, l.pool)
 			if err == nil && !committed {
 				return true, errHeadMoved
 			}
 			return committed, err
 		case sqlLockTimeout:
-			l.evictFrozen(c.heads.workspace)
+			l.evictFrozen(slices.Collect(maps.Keys(b.workspaces)))
 		}
 		return err == nil, err
 	}

@@ -33,8 +33,8 @@ func (c *Coordinator) sendTimers(ctx context.Context) error {
 		err := rows.Scan(&t.workspace, &t.record.Kind, &t.record.Data)
 		timers = append(timers, t)
 		return err
-	}, `SELECT workspace, kind, data FROM records WHERE due <= $1
-		ORDER BY row_number() OVER (PARTITION BY workspace ORDER BY due) LIMIT $2`, time.Now(), maxTimers)
+	}, `WITH ripe AS MATERIALIZED (SELECT workspace, kind, data, due FROM records WHERE due <= $1)
+		SELECT workspace, kind, data FROM ripe ORDER BY row_number() OVER (PARTITION BY workspace ORDER BY due) LIMIT $2`, time.Now(), maxTimers)
 	var sending sync.WaitGroup
 	defer sending.Wait()
 	inFlight := make(chan struct{}, 16)

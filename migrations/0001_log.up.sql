@@ -87,9 +87,9 @@ END $$;
 CREATE FUNCTION append_batch(
     this_batch bigint,
     h_workspace text[], h_seen bigint[], h_size bigint[], h_arrived timestamptz[], h_link bytea[], h_edge bytea[], h_settings bytea[],
-    e_workspace text[], e_seq bigint[], e_arrived timestamptz[], e_envelope bytea[], e_prev_hash text[], e_result bytea[],
-    e_hashes bytea[], e_refused boolean[], e_method text[], e_sender text[], e_task_id text[],
-    r_workspace text[], r_kind text[], r_id bytea[], r_state text[], r_created bigint[], r_queued bigint[], r_due timestamptz[], r_data bytea[]
+    r_workspace text[], r_kind text[], r_id bytea[], r_state text[], r_created bigint[], r_queued bigint[], r_due timestamptz[], r_data bytea[],
+    e_workspace text[], e_seq bigint[], e_arrived timestamptz[], e_prev_hash text[], e_hashes bytea[], e_refused boolean[],
+    e_method text[], e_sender text[], e_task_id text[], e_result bytea[], e_envelope bytea[]
 ) RETURNS void LANGUAGE plpgsql
 SET lock_timeout = '250ms' SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off
 SET enable_hashjoin = off SET enable_mergejoin = off SET enable_material = off AS $$

@@ -7,7 +7,6 @@ import (
 	"os"
 
 	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/chapd/chapd/internal/plain"
 	"github.com/chapd/chapd/log/jwk"
@@ -65,8 +64,8 @@ func (f *clientFlags) participant(ctx context.Context) (*client.Client, error) {
 }
 
 // printJSON prints a value on one line, with nothing in it that a terminal would obey.
-func printJSON(value any, options ...jsontext.Options) error {
-	data, err := json.Marshal(value, options...)
+func printJSON(value any) error {
+	data, err := json.Marshal(value)
 	if err == nil {
 		_, err = fmt.Fprintln(os.Stdout, plain.Lines(string(data)))
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 	"golang.org/x/mod/sumdb/tlog"
 
+	"github.com/chapd/chapd/internal/column"
 	"github.com/chapd/chapd/log"
 	"github.com/chapd/chapd/log/proof"
 )
@@ -43,28 +44,35 @@ func Query(ctx context.Context, db DB, each func(pgx.Rows) error, sql string, ar
 
 // Rows are entries to be appended, column by column.
 type Rows struct {
-	workspace, prev, method, sender, task []string
-	seq                                   []int64
-	arrived                               []time.Time
-	envelope, result, hashes              [][]byte
-	refused                               []bool
+	workspace, prev, method, sender, task column.Of[string]
+	seq                                   column.Of[int64]
+	arrived                               column.Of[time.Time]
+	envelope, result, hashes              column.Of[[]byte]
+	refused                               column.Of[bool]
 }
 
 // Add adds an entry, with the hashes that [proof.Tree.Append] gave for it and
 // the names by which filters are to find it.
 func (r *Rows) Add(workspace string, e log.Entry, hashes []byte, method, sender, taskID string) {
-	r.workspace, r.seq, r.arrived = append(r.workspace, workspace), append(r.seq, e.Seq), append(r.arrived, e.Arrived)
-	r.envelope, r.prev, r.result = append(r.envelope, e.Record), append(r.prev, e.Prev.String()), append(r.result, e.Result)
-	r.hashes, r.refused = append(r.hashes, hashes), append(r.refused, e.Refused())
-	r.method, r.sender, r.task = append(r.method, indexed(method)), append(r.sender, indexed(sender)), append(r.task, indexed(taskID))
+	r.workspace.Add(workspace)
+	r.seq.Add(e.Seq)
+	r.arrived.Add(e.Arrived)
+	r.envelope.Add(e.Record)
+	r.prev.Add(e.Prev.String())
+	r.result.Add(e.Result)
+	r.hashes.Add(hashes)
+	r.refused.Add(e.Refused())
+	r.method.Add(indexed(method))
+	r.sender.Add(indexed(sender))
+	r.task.Add(indexed(taskID))
 }
 
 // Len returns the number of entries.
-func (r *Rows) Len() int { return len(r.seq) }
+func (r *Rows) Len() int { return r.seq.Len() }
 
-// Args returns the columns in the order in which append_batch takes them.
-func (r *Rows) Args() []any {
-	return []any{r.workspace, r.seq, r.arrived, r.envelope, r.prev, r.result, r.hashes, r.refused, r.method, r.sender, r.task}
+// Columns returns the columns in the order in which append_batch takes them.
+func (r *Rows) Columns() []column.Any {
+	return []column.Any{&r.workspace, &r.seq, &r.arrived, &r.prev, &r.hashes, &r.refused, &r.method, &r.sender, &r.task, &r.result, &r.envelope}
 }
 
 // indexed stands a digest in for a name that PostgreSQL could not store or index.
