@@ -4,12 +4,14 @@
 import { request, sleep } from "./http.js";
 
 const SHORTEST_REST = 400;
+const REST_AFTER_FAILURE = 3000;
 const LONGEST_RETRY = 10_000;
 const BACKGROUND_POLL = 60_000;
 
 /**
  * Returns a function that asks for `job` to run. However often it is asked, the
- * job runs once at a time, and rests three times as long as it worked.
+ * job runs once at a time, and rests three times as long as it worked. A job that
+ * throws or gives false has failed, and runs again.
  * @param {() => Promise<unknown>} job
  * @param {AbortSignal} signal
  */
@@ -20,8 +22,9 @@ function coalesce(job, signal) {
     while (asked && !signal.aborted) {
       asked = false;
       const start = performance.now();
-      await job().catch(() => (asked = true));
-      await sleep(Math.max(SHORTEST_REST, 3 * (performance.now() - start)));
+      const failed = (await job().catch(() => false)) === false;
+      asked ||= failed;
+      await sleep(Math.max(failed ? REST_AFTER_FAILURE : SHORTEST_REST, 3 * (performance.now() - start)));
     }
     busy = false;
   }

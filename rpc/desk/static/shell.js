@@ -70,6 +70,8 @@ export function shell(session, restart, signal) {
       document.title = `${name} · ${id} · chapd`;
       current = { make, leave, page: make(session, route, AbortSignal.any([signal, leave.signal])) };
       fill(main, current.page.element);
+      main.scrollTop = 0;
+      main.focus();
       for (const [label, tab] of tabs) tab.ariaCurrent = label === name ? "page" : null;
     }
     current.page.show?.(route);

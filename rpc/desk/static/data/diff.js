@@ -61,21 +61,28 @@ export function patch(before, after) {
 }
 
 /**
- * Compares two texts word by word, by their longest common subsequence.
- * @type {(before: string, after: string) => {kind: "kept" | "removed" | "added", text: string}[]}
+ * Compares two texts word by word, by their longest common subsequence. Each
+ * passage is some text that was kept, and the change that follows it.
+ * @type {(before: string, after: string) => {kept: string, removed: string, added: string}[]}
  */
 export function wordChanges(before, after) {
   const [old, fresh] = [before, after].map((text) => Array.from(text.match(/[\p{L}\p{M}\p{N}]+|[^]/gu) ?? []));
   const [start, end] = commonEnds(old, fresh, Object.is);
   const [a, b] = [old, fresh].map((words) => words.slice(start, words.length - end));
-  /** @type {ReturnType<typeof wordChanges>} */
-  const runs = [{ kind: "kept", text: old.slice(0, start).join("") }];
+  const passages = [{ kept: old.slice(0, start).join(""), removed: "", added: "" }];
   /** @type {(kind: "kept" | "removed" | "added", text: string) => void} */
-  const add = (kind, text) => {
-    const last = runs[runs.length - 1];
-    if (last.kind === kind) last.text += text;
-    else runs.push({ kind, text });
-  };
+  function add(kind, text) {
+    const last = passages[passages.length - 1];
+    if (kind === "kept" && (last.removed || last.added)) passages.push({ kept: text, removed: "", added: "" });
+    else if (kind !== "kept" && text && last.kept === " " && passages.length > 1) {
+      // A lone space between two changes joins them, so that a rewritten phrase reads as one.
+      passages.pop();
+      const joined = passages[passages.length - 1];
+      joined.removed += " ";
+      joined.added += " ";
+      joined[kind] += text;
+    } else last[kind] += text;
+  }
   let [i, j] = [0, 0];
   if (a.length * b.length <= MAX_COMPARISONS) {
     const longest = Array.from({ length: a.length + 1 }, () => new Uint16Array(b.length + 1));
@@ -95,5 +102,5 @@ export function wordChanges(before, after) {
   add("removed", a.slice(i).join(""));
   add("added", b.slice(j).join(""));
   add("kept", old.slice(old.length - end).join(""));
-  return runs.filter(({ text }) => text !== "");
+  return passages;
 }

@@ -9,13 +9,13 @@ import { fill, h } from "../ui/dom.js";
 import { List } from "../ui/list.js";
 import { button, chip, empty, select } from "../ui/parts.js";
 import { shortcuts } from "../ui/shortcuts.js";
-import { counted, person, previewOf, titleOf, when } from "../ui/words.js";
+import { counted, parseTime, person, previewOf, titleOf, when } from "../ui/words.js";
 
 const MOVES_DRAFTS = methodIn("review", "decide", "abstain", "task", "escalate", "control", "handoff", "workspace");
 const sideBySide = matchMedia("(min-width: 860px)");
 
 /** @param {PendingReview} review */
-const dueTime = ({ deadline = "" }) => Date.parse(deadline) || Number.MAX_SAFE_INTEGER;
+const dueTime = ({ deadline = "" }) => parseTime(deadline) || Number.MAX_SAFE_INTEGER;
 
 /**
  * The server orders by age. The other orders apply to the drafts that are loaded.
@@ -36,9 +36,10 @@ export function inboxPage(session, _, signal) {
   /** Where the open draft is in the list, or was before it left. */
   let position = 0;
   let loaded = false;
+  let summarised = "";
   let leavePane = new AbortController();
 
-  const search = h("input", { type: "search", placeholder: "Search drafts", "aria-label": "Search drafts", onkeydown: leaveSearch });
+  const search = h("input", { type: "search", placeholder: "Search drafts", "aria-label": "Search drafts", onkeydown: openFirstMatch });
   const scope = select("Whose drafts", [[session.me, "For me"], ["", "For anyone"]], session.me);
   scope.hidden = !session.me;
   const order = select("Order", [["oldest", "Oldest first"], ["newest", "Newest first"], ["deadline", "By deadline"], ["kind", "By kind"]], "oldest");
@@ -100,7 +101,7 @@ export function inboxPage(session, _, signal) {
     element.classList.toggle("read-only", Boolean(session.obstacle));
     const first = ORDERS[order.value] ? `The oldest ${items.length}, sorted,` : `First ${items.length}`;
     const text = ticked ? `${ticked} selected` : more ? `${first} of ${open.toLocaleString("en")} open` : counted(items.length, "draft");
-    if (loaded && summary.title !== text) fill(summary, (summary.title = text));
+    if (loaded && summarised !== text) fill(summary, (summarised = text));
     document.title = `${items.length ? `(${items.length}${more ? "+" : ""}) ` : ""}Inbox · ${session.workspace.id} · chapd`;
   }
   session.addEventListener("change", redraw, { signal });
@@ -116,6 +117,7 @@ export function inboxPage(session, _, signal) {
   function decideTogether() {
     if (selection().length === 0) return;
     bulkDialog(session, selection(), (decided) => {
+      if (signal.aborted) return;
       if (decided.length > 0) selected.clear();
       list.drop(decided);
       if (decided.includes(openID)) go(list.items[0]);
@@ -136,9 +138,8 @@ export function inboxPage(session, _, signal) {
   }
 
   /** @param {KeyboardEvent} event */
-  async function leaveSearch(event) {
-    if (event.key === "Escape") search.blur();
-    if (event.key !== "Enter") return;
+  async function openFirstMatch(event) {
+    if (event.key !== "Enter" || event.isComposing) return;
     await list.refresh();
     search.blur();
     if (list.items.length > 0 && sideBySide.matches) go(list.items[0]);
@@ -156,13 +157,16 @@ export function inboxPage(session, _, signal) {
     openID = id;
     element.classList.toggle("reading", id !== "");
     redraw();
-    if (!id) return showFirst();
+    if (!id) {
+      showFirst();
+      return;
+    }
     const decided = () => {
       list.drop([id]);
       go(list.items[position] ?? list.items.at(-1));
     };
     fill(detail, taskPane(session, id, { decided, reopen: () => showTask(id), unsent }, AbortSignal.any([signal, leavePane.signal])));
-    return rows.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
+    rows.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
   }
 
   shortcuts({

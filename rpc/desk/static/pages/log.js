@@ -5,7 +5,7 @@ import { decisionIn } from "../task/rounds.js";
 import { fill, h } from "../ui/dom.js";
 import { button, chip, empty, notice, problem, select } from "../ui/parts.js";
 import { filterField, suggestions, tablePage } from "../ui/table.js";
-import { capital, counted, exactTime, person, sentence, verdict } from "../ui/words.js";
+import { capital, counted, exactTime, person, previewOf, sentence, titleOf, verdict } from "../ui/words.js";
 
 /** The server reads the whole log to check it, so a longer one is checked only on request. */
 const CHECKED_UNASKED = 100_000;
@@ -27,8 +27,10 @@ export function entryChip(entry) {
 
 /** @param {Entry} entry */
 function gist(entry) {
-  const { comment, rationale, reason, question, kind, vote, outcome, state } = callIn(entry).params ?? {};
-  const text = [rationale, comment, reason, question, kind, vote, outcome, state, entry.result?.state].find((value) => typeof value === "string");
+  const { artefact, output, comment, rationale, reason, question, kind, vote, outcome, state } = callIn(entry).params ?? {};
+  const draft = artefact ?? output;
+  if (draft !== undefined) return titleOf({ kind: "", artefact: draft, input: null }) || previewOf(draft);
+  const text = [rationale, comment, reason, question, kind, vote, outcome, state].find((value) => typeof value === "string");
   return text?.slice(0, 200).toWellFormed();
 }
 

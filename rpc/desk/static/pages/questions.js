@@ -119,7 +119,7 @@ export function questionsPage(session, _, signal) {
     row: (deliberation, earlier) => voteCard(session, deliberation, earlier),
     nothing: () => empty("No votes are waiting", "When a deliberation names you as a voter, it appears here."),
   }, signal);
-  session.feed.watch(MOVES_QUESTIONS, () => Promise.all([whispers.refresh(), votes.refresh()]), signal);
+  for (const list of [whispers, votes]) session.feed.watch(MOVES_QUESTIONS, list.refresh, signal);
 
   const element = h("div", "page narrow",
     h("h1", "", "Questions"),

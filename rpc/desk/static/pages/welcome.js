@@ -103,7 +103,7 @@ export function namePage(workspace, proceed) {
 export function failurePage(error, retry) {
   const status = error instanceof Failure ? error.status : 0;
   const elsewhere = h("a", { class: "button", href: "#/" }, "Choose a workspace");
-  if (status === 404) return welcome("There is no such workspace", h("p", "muted", "Check the link, or choose another."), elsewhere);
+  if (status === 404) return welcome("There is no such workspace", h("p", "muted", "Check the link, or choose another."), elsewhere, signOutButton());
   if (status === 403) return welcome("This workspace is closed to you", problem(error), elsewhere, signOutButton());
   return welcome("The desk cannot start", problem(error, retry));
 }

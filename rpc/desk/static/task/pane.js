@@ -35,14 +35,16 @@ export function taskPane(session, id, host, signal) {
     const reading = ++readings;
     try {
       const task = await session.task(id, signal);
-      if (signal.aborted || (update && reading !== readings)) return;
-      update ??= layOut(element, session, task, host, signal);
+      if (signal.aborted || (update && reading !== readings)) return true;
+      update ??= layOut(element, session, task, { ...host, refresh }, signal);
       update(task);
+      return true;
     } catch (error) {
-      if (update || signal.aborted) return; // the feed shows the outage, and refreshes after it
+      if (update || signal.aborted) return false; // what is shown stays, and the feed tries again
       const missing = error instanceof Failure && error.status === 404;
       fill(element, h("div", "scroll", backLink(session),
         missing ? empty("There is no such task", "Check the link, or look for it under Tasks.") : problem(error, refresh)));
+      return missing;
     }
   }
   session.feed.watch((entry) => entry.includes(id) || entry.includes('"control.'), refresh, signal);
@@ -58,7 +60,7 @@ const backLink = (session) => h("a", { class: "back", href: session.link() }, "â
  * @param {HTMLElement} element
  * @param {Session} session
  * @param {Task} task
- * @param {Host} host
+ * @param {Host & {refresh: () => unknown}} host
  * @param {AbortSignal} signal
  */
 function layOut(element, session, task, host, signal) {
@@ -66,7 +68,7 @@ function layOut(element, session, task, host, signal) {
   const shown = { task_id: task.task_id, seq: review?.seq ?? -1, artefact: task.artefact };
   const title = titleOf(task);
   const unsent = host.unsent.get(shown.seq) ?? { reason: "" };
-  const [chips, notices, output, draft, edits, earlier, about, shownDigest] = Array.from({ length: 8 }, () => h("div", "slot"));
+  const [chips, notices, output, draft, edits, revised, earlier, about, shownDigest] = Array.from({ length: 9 }, () => h("div", "slot"));
   notices.ariaLive = "polite";
   /** @type {ReturnType<typeof editor> | undefined} */
   let editing;
@@ -75,7 +77,10 @@ function layOut(element, session, task, host, signal) {
   const bar = new Bar(async (action, reason) => {
     const diff = editing && patch(shown.artefact, editing.read());
     if (diff?.length === 0) throw new Error("Nothing is different yet. Change a value, or cancel and approve the draft as it is.");
-    const { outcome, href } = await decide(session, shown, action, reason, diff);
+    const { outcome, href } = await decide(session, shown, action, reason, diff).catch((error) => {
+      host.refresh();
+      throw error;
+    });
     host.unsent.delete(shown.seq);
     toast("good", h("span", "", h("strong", "", `${outcome}: `), title), href && h("a", { href }, "Entry"));
     if (!signal.aborted) host.decided();
@@ -141,19 +146,27 @@ function layOut(element, session, task, host, signal) {
         h("div", "byline", chips, h("span", "", h("bdi", "", task.kind), " from ", person(task.assignee), ", ", when(review?.requested_at ?? task.updated_at)))),
       notices,
       h("div", "columns",
-        h("div", "stack draft", hiddenWarning(shown.artefact), output, draft),
-        h("div", "stack", edits, earlier, task.input !== null && card("Task input", valueView(task.input)), about))),
+        h("div", "stack draft", hiddenWarning(shown.artefact), output, draft, earlier),
+        h("div", "stack", edits, revised, task.input !== null && card("Task input", valueView(task.input)), about))),
     bar.element);
   if (!isTyping()) heading.focus();
   edit(unsent.edited !== undefined && mayEdit());
 
   if (crypto.subtle) digest(shown.artefact).then((text) => fill(shownDigest, text));
-  const showEarlier = () => earlierRounds(session, shown, signal).then((cards) => fill(earlier, cards), (error) => fill(earlier, problem(error, showEarlier)));
+  async function showEarlier() {
+    try {
+      const [sinceLast, all] = await earlierRounds(session, shown, signal);
+      fill(revised, sinceLast);
+      fill(earlier, all);
+    } catch (error) {
+      fill(revised, problem(error, showEarlier));
+    }
+  }
   if (review && review.round > 1) showEarlier();
   session.addEventListener("change", () => update(), { signal });
   shortcuts({
     a: () => bar.choose(editing ? "override" : "approve"),
-    e: () => mayEdit() && edit(true),
+    e: () => (editing ? editing.focus() : mayEdit() && edit(true)),
     v: () => bar.choose("revise"),
     r: () => bar.choose("reject"),
     s: () => bar.choose("abstain"),

@@ -48,7 +48,7 @@ export async function earlierRounds(session, shown, signal) {
     }
   }
   const last = rounds.at(-1);
-  if (!last) return undefined;
+  if (!last) return [];
   return [
     card(`Changed since round ${rounds.length}`, decisionsView(session, last.decisions), differenceView(last.draft, shown.artefact)),
     card("Earlier rounds", rounds.map(({ draft, decisions }, i) =>

@@ -64,7 +64,7 @@ export function reviewCard(session, { task_id, review, claim }, digest) {
   return card(review ? "Review" : "Task",
     facts(
       review ? ["Reviewers", review.requested_to.map((uri) => h("div", "", isScope(uri) ? "Any member" : person(uri)))] : false,
-      review ? ["Has", approvals(review)] : false,
+      review ? ["Progress", approvals(review)] : false,
       claim && ["Claimed", [person(claim.claimant), " ", when(claim.claimed_at)]],
       claim && ["Outcome", claim.outcome === "unknown" ? "Unknown: nothing was reported, so the action may or may not have run. It cannot be claimed again." : claim.outcome],
       ["Task", h("a", { class: "id", href: `${session.link("log")}?${new URLSearchParams({ task_id })}`, title: "Its entries in the log" }, task_id)],

@@ -47,18 +47,20 @@ export class List {
     this.refresh();
   }
 
-  /** Reads again as many items as are shown. The latest reading wins. */
+  /** Reads again as many items as are shown, and tells whether it could. The latest reading wins. */
   refresh = async () => {
     this.#loading.abort();
     this.#loading = new AbortController();
     const signal = AbortSignal.any([this.#signal, this.#loading.signal]);
     try {
       const page = await readList(this.#options.path, this.#options.query(), this.#wanted, signal);
-      if (signal.aborted) return;
+      if (signal.aborted) return true;
       ({ items: this.items, more: this.more, open: this.open } = page);
       this.#draw();
+      return true;
     } catch (error) {
       if (!signal.aborted) this.#setFooter("failure", () => problem(error, this.refresh));
+      return signal.aborted;
     }
   };
 

@@ -82,6 +82,7 @@ export function copyable(text, what) {
 
 /** Opens a modal dialog. @param {string} title @param {Child[]} content */
 export function dialog(title, ...content) {
+  /** @type {() => void} */
   const close = () => element.close();
   const element = h("dialog", { "aria-label": title, onclose: (event) => event.target.remove() },
     h("header", "", h("h2", "", title), button("Close", close, { class: "quiet" })),

@@ -13,7 +13,7 @@ const LEGEND = [
   ["r", "Reject"],
   ["s", "Abstain"],
   ["Enter", "Send the chosen decision"],
-  ["Esc", "Step back"],
+  ["Esc", "Leave a field"],
   ["x", "Select the draft"],
   ["b", "Decide the selected drafts together"],
   ["/", "Search"],
@@ -27,6 +27,7 @@ const LEGEND = [
  */
 export function shortcuts(actions, signal) {
   addEventListener("keydown", (event) => {
+    if (event.key === "Escape" && !event.isComposing && isTyping() && event.target instanceof HTMLElement) event.target.blur();
     const elsewhere = event.ctrlKey || event.metaKey || event.altKey || isTyping() || document.querySelector("dialog[open]");
     if (elsewhere || !Object.hasOwn(actions, event.key) || localStorage.getItem(OFF)) return;
     event.preventDefault();

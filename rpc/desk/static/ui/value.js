@@ -74,8 +74,7 @@ export function differenceView(before, after) {
 /** @param {import("../data/diff.js").Change} change */
 function changeView({ before, after }) {
   if (typeof before === "string" && typeof after === "string" && [before, after].some(isBlock)) {
-    const tags = /** @type {const} */ ({ kept: "span", removed: "del", added: "ins" });
-    return h("span", "text", wordChanges(before, after).map(({ kind, text }) => h(tags[kind], "", text)));
+    return h("span", "text", wordChanges(before, after).map(({ kept, removed, added }) => [kept, removed && h("del", "", removed), added && h("ins", "", added)]));
   }
   return [
     before !== undefined && h("del", "whole", h("span", "unseen", "Was: "), valueView(before)),

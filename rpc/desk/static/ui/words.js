@@ -25,16 +25,19 @@ export const capital = (text) => text.replace(/^[a-z]/, (letter) => letter.toUpp
 const relative = new Intl.RelativeTimeFormat("en", { style: "short" });
 const absolute = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
 
+/** A deadline may be any text, in which Date.parse would find a date. Only RFC 3339 counts. @param {string} time */
+export const parseTime = (time) => (/^\d{4}-\d\d-\d\dT.*(Z|[+-]\d\d:\d\d)$/.test(time) ? Date.parse(time) : NaN);
+
 /** @param {string} time */
-export const exactTime = (time) => (Number.isNaN(Date.parse(time)) ? time : absolute.format(Date.parse(time)));
+export const exactTime = (time) => (Number.isNaN(parseTime(time)) ? time : absolute.format(parseTime(time)));
 
 /** @param {string} time */
 function fromNow(time) {
-  const minutes = (Date.parse(time) - Date.now()) / 60_000;
+  const minutes = (parseTime(time) - Date.now()) / 60_000;
   if (Number.isNaN(minutes)) return time;
   if (Math.abs(minutes) < 1) return minutes > 0.1 ? "within a minute" : "just now";
   if (Math.abs(minutes) < 60) return relative.format(Math.trunc(minutes), "minute");
-  if (Math.abs(minutes) < 48 * 60) return relative.format(Math.round(minutes / 60), "hour");
+  if (Math.abs(minutes) < 36 * 60) return relative.format(Math.round(minutes / 60), "hour");
   return relative.format(Math.round(minutes / 60 / 24), "day");
 }
 
@@ -46,7 +49,7 @@ setInterval(() => {
 }, 30_000);
 
 /** @param {Round} round */
-export const isOverdue = ({ deadline = "" }) => /^\d{4}-\d\d-\d\dT.*(Z|[+-]\d\d:\d\d)$/.test(deadline) && Date.parse(deadline) < Date.now();
+export const isOverdue = ({ deadline = "" }) => parseTime(deadline) < Date.now();
 
 /** @param {Round} round */
 export const approvals = (round) =>
@@ -83,7 +86,7 @@ export const claimOf = ({ outcome }) =>
 /** @param {string} text */
 const shorten = (text) => (text.length > PREVIEW_LENGTH ? `${text.slice(0, PREVIEW_LENGTH).toWellFormed()}…` : text);
 
-/** A name for a task, taken from its draft or its input. @param {Work} work */
+/** A name for a task, taken from its draft or its input. @param {Pick<Work, "kind" | "artefact" | "input">} work */
 export function titleOf({ kind, artefact, input }) {
   if (isToolCall(artefact)) return shorten(`Call ${member(artefact, "tool")}`);
   const titles = [artefact, input].flatMap((value) => TITLE_KEYS.map((key) => member(value, key)));

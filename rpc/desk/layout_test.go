@@ -1,0 +1,114 @@
+package desk_test
+
+import (
+	"flag"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/chromedp/cdproto/accessibility"
+	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/chromedp"
+
+	"github.com/chapd/chapd/internal/chapdtest"
+	"github.com/chapd/chapd/internal/sample"
+)
+
+var screenshots = flag.String("screenshots", "", "a folder in which TestTour saves a picture of each page")
+
+// wantWhole fails if anything scrolls sideways, or if any text of a value is clipped or off the screen.
+func wantWhole(b *tab) {
+	b.t.Helper()
+	cut := evaluate[[]string](b, `[...document.querySelectorAll("html, main, .scroll, .content, .fields, .text, .literal")]
+		.filter((e) => e.scrollWidth > e.clientWidth + 1 || e.getBoundingClientRect().right > innerWidth + 1 ||
+			(e.matches(".fields, .text") && e.scrollHeight > e.clientHeight + 4))
+		.map((e) => e.tagName + "." + e.className)`)
+	if len(cut) > 0 {
+		b.t.Errorf("these do not fit: %v", cut)
+	}
+}
+
+// wantNames fails if a screen reader would find a control that has no name.
+func wantNames(b *tab) {
+	b.t.Helper()
+	for _, node := range command(b, accessibility.GetFullAXTree, accessibility.GetFullAXTreeParams{}).Nodes {
+		if node.Ignored || node.Role == nil {
+			continue
+		}
+		switch role := string(node.Role.Value); role {
+		case `"button"`, `"link"`, `"textbox"`, `"searchbox"`, `"combobox"`, `"checkbox"`, `"dialog"`, `"heading"`:
+			if node.Name == nil || string(node.Name.Value) == `""` {
+				b.t.Errorf("a %s has no name", role)
+			}
+		}
+	}
+}
+
+func TestTour(t *testing.T) {
+	shareBrowser(t)
+	server := chapdtest.Serve(t)
+	workspace, err := sample.Seed(t.Context(), server.URL)
+	check(t, err)
+	for _, screen := range []struct {
+		name, scheme  string
+		width, height int64
+	}{{"desktop", "light", 1440, 900}, {"laptop", "dark", 1280, 800}, {"phone", "light", 375, 760}} {
+		t.Run(screen.name, func(t *testing.T) {
+			b := newTab(t)
+			b.do(chromedp.EmulateViewport(screen.width, screen.height))
+			command(b, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: screen.scheme}}})
+			look := func(page, selector string, texts ...string) {
+				t.Helper()
+				b.see(selector, texts...)
+				wantWhole(b)
+				wantNames(b)
+				if *screenshots != "" {
+					picture, err := chromedp.Run(b.ctx, chromedp.CaptureScreenshot())
+					check(t, err)
+					check(t, os.WriteFile(filepath.Join(*screenshots, screen.name+"-"+page+".png"), picture, 0o644))
+				}
+			}
+			open := func(title string) {
+				t.Helper()
+				b.click(".top nav a", "Inbox")
+				b.click(rowTitles, title)
+				b.see(heading, title)
+			}
+
+			b.visit(server.URL + "/#/w/" + workspace)
+			look("welcome", ".welcome", "Who is reviewing?")
+			b.click("button", "ann@example.org")
+			b.see(".top .count", "2")
+			look("inbox", ".summary", "40 drafts")
+			open("Your espresso machine")
+			look("round", ".task", "Changed since round 1", "Don't promise a date")
+			open("Pay invoice")
+			look("hidden", ".draft", "3 hidden characters", "EUR 9,500.00")
+			open("Restock kettles")
+			look("table", ".records", "Burr grinder")
+			open("Call set_discount")
+			b.click(".bar button", "Edit")
+			b.write(labelled("arguments › rate"), "0.125")
+			b.click(labelled("Remove arguments › regions › item 3"), "")
+			look("edit", ".difference", "0.175", "0.125", "NL")
+			b.click(".top nav a", "Inbox")
+			b.click(labelled("Select Refund the bread tin, order A-48469"), "")
+			b.click(labelled("Select Holiday delivery dates"), "")
+			b.click("button", "Decide together")
+			look("bulk", "dialog", "Decide 2 drafts together", "<script")
+			b.click("dialog button", "Close")
+			b.click(".top nav a", "Questions")
+			look("questions", ".question", "1.5 litre", "release freeze")
+			b.click(".top nav a", "Tasks")
+			b.choose("State", "completed")
+			b.count(".listing tbody tr", 4)
+			look("tasks", ".listing", "outcome unknown")
+			b.click(".listing a", "Refund")
+			look("decided", ".task", "Postage is not refunded")
+			b.click("a", "Reference and proof")
+			look("entry", ".page", "TRACE reference", "Result")
+			b.click(".top nav a", "Log")
+			look("log", ".page", "The chain is intact", "deliberate.vote")
+		})
+	}
+}

@@ -1,0 +1,179 @@
+package desk_test
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"strings"
+	"testing"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/chapd/chapd/coordinator/rules"
+	"github.com/chapd/chapd/internal/chapdtest"
+	"github.com/chapd/chapd/internal/pgtest"
+	"github.com/chapd/chapd/log"
+	"github.com/chapd/chapd/rpc/client"
+)
+
+func TestMain(m *testing.M) { pgtest.Main(m) }
+
+const (
+	ann = "human:ann@example.org"
+	bob = "human:bob@example.org"
+	bot = "agent:bot"
+
+	allProfiles = `"core/1.0","review/1.0","audit-scitt/1.0","control/1.0","whisper/1.0","deliberation/1.0"`
+	heading     = ".task h2"
+	rowTitles   = ".rows .title"
+	reasonField = ".bar textarea"
+)
+
+// A shop is a real server with the workspace "shop", which requires digests.
+// Bob and the bot are its members; Ann is whoever sits at the desk.
+type shop struct {
+	*chapdtest.Server
+	t *testing.T
+}
+
+func newShop(t *testing.T, flags ...string) *shop {
+	t.Helper()
+	shareBrowser(t)
+	s := &shop{chapdtest.Serve(t, flags...), t}
+	s.send("", "workspace.create", `{"require_digest":true,"log_refusals":true,"profiles":[%s]}`, allProfiles)
+	s.join(bob, bot)
+	return s
+}
+
+func (s *shop) as(uri string) *client.Client { return s.Client("shop", uri) }
+
+func (s *shop) join(uris ...string) {
+	s.t.Helper()
+	for _, uri := range uris {
+		_, err := s.as(uri).Join(s.t.Context())
+		check(s.t, err)
+	}
+}
+
+func (s *shop) send(from, method, params string, args ...any) {
+	s.t.Helper()
+	check(s.t, s.as(from).Call(s.t.Context(), method, jsontext.Value(fmt.Sprintf(params, args...)), nil))
+}
+
+func (s *shop) submit(content string, options ...func(*client.Draft)) (task string) {
+	s.t.Helper()
+	draft := client.Draft{Kind: "refund", Content: jsontext.Value(content), Input: jsontext.Value(`{"ticket":"T-1"}`), Reviewers: []string{ann, bob}}
+	for _, option := range options {
+		option(&draft)
+	}
+	task, err := s.as(bot).Submit(s.t.Context(), draft)
+	check(s.t, err)
+	return task
+}
+
+// titled submits a draft for each title.
+func (s *shop) titled(titles ...string) (tasks []string) {
+	s.t.Helper()
+	for _, title := range titles {
+		tasks = append(tasks, s.submit(fmt.Sprintf(`{"title":%q}`, title)))
+	}
+	return tasks
+}
+
+// replace withdraws a task's draft, and opens a round with another.
+func (s *shop) replace(task, content string) {
+	s.t.Helper()
+	s.send(bot, "task.update", `{"task_id":%q,"state":"in_progress"}`, task)
+	s.submit(content, func(d *client.Draft) { d.Revises = task })
+}
+
+func (s *shop) task(id string) *rules.TaskView {
+	s.t.Helper()
+	task, err := s.as("").Task(s.t.Context(), id)
+	check(s.t, err)
+	return task
+}
+
+// bobDecides sends a decision on the task's present draft, with any further params.
+func (s *shop) bobDecides(task, method, more string) {
+	s.t.Helper()
+	s.send(bob, method, `{"task_id":%q,"approved_artefact_digest":%q%s}`, task, s.task(task).Review.ArtefactDigest, more)
+}
+
+func (s *shop) wantState(task, state string) {
+	s.t.Helper()
+	if got := s.task(task).State; got != state {
+		s.t.Errorf("the task is %s, want %s", got, state)
+	}
+}
+
+func (s *shop) entries(method string) (entries []log.Entry) {
+	s.t.Helper()
+	for entry, err := range s.as("").Entries(s.t.Context(), client.EntryFilter{Method: method}) {
+		check(s.t, err)
+		entries = append(entries, entry)
+	}
+	return entries
+}
+
+// desk opens a path of the workspace as Ann, who is a member.
+func (s *shop) desk(path string) *tab { return s.deskAt(s.URL, path) }
+
+func (s *shop) deskAt(server, path string) *tab {
+	s.t.Helper()
+	s.join(ann)
+	b := newTab(s.t)
+	b.visit(server + "/#/w/shop" + path)
+	b.click("button", "ann@example.org")
+	b.see(".top")
+	return b
+}
+
+// proxy returns an address whose requests pass through intercept on their way to the server.
+func (s *shop) proxy(intercept func(w http.ResponseWriter, r *http.Request, server http.Handler)) string {
+	target, err := url.Parse(s.URL)
+	check(s.t, err)
+	server := &httputil.ReverseProxy{
+		Rewrite:      func(r *httputil.ProxyRequest) { r.SetURL(target); r.Out.Header.Del("Origin") },
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) },
+	}
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { intercept(w, r, server) }))
+	s.t.Cleanup(func() { proxy.CloseClientConnections(); proxy.Close() })
+	return proxy.URL
+}
+
+// withoutEvents returns an address at which the desk hears of nothing that others do.
+func (s *shop) withoutEvents() string {
+	return s.proxy(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		if strings.HasSuffix(r.URL.Path, "/events") {
+			<-r.Context().Done()
+			return
+		}
+		server.ServeHTTP(w, r)
+	})
+}
+
+func wantJSON(t *testing.T, what string, got []byte, want string) {
+	t.Helper()
+	canonical, err := log.Canonical([]byte(want))
+	check(t, err)
+	if string(got) != string(canonical) {
+		t.Errorf("%s is %s, want %s", what, got, canonical)
+	}
+}
+
+// rewriting returns an address at which the views hold one text in place of another.
+func (s *shop) rewriting(old, replacement string) string {
+	return s.proxy(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		if !strings.Contains(r.URL.Path, "/api/") {
+			server.ServeHTTP(w, r)
+			return
+		}
+		answer := httptest.NewRecorder()
+		r.Header.Del("Accept-Encoding")
+		server.ServeHTTP(answer, r)
+		fmt.Fprint(w, strings.ReplaceAll(answer.Body.String(), old, replacement))
+	})
+}
