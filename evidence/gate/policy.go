@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"slices"
 
@@ -59,7 +60,7 @@ func ParsePolicy(file string, content []byte) (*Policy, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s is not a Cedar policy: %w", file, err)
 	}
-	if len(set.Map()) == 0 {
+	if len(maps.Collect(set.All())) == 0 {
 		return nil, fmt.Errorf("%s holds no policy, so every call would be denied", file)
 	}
 	p := &Policy{set, acta.PolicyDigest(file, content), spellings{}, spellings{}}

@@ -92,7 +92,7 @@ func TestToolNames(t *testing.T) {
 		forbid (principal, action, resource) when { [Tool::"drop"].contains(resource) };`
 	for tool, want := range map[string]string{
 		"read": "run", "wipe": "deny", "WIPE": "deny", "Drop": "deny",
-		"": "malformed", "wipe ": "malformed", "wipe\x00": "malformed", "\xff": "malformed", strings.Repeat("x", 257): "malformed",
+		"": "malformed", "wipe\u00a0": "malformed", "wipe\x00": "malformed", "\xff": "malformed", strings.Repeat("x", 257): "malformed",
 	} {
 		if got := judge(t, policy, tool, "{}"); got != want {
 			t.Errorf("%.20q: %s, want %s", tool, got, want)

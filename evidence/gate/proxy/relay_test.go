@@ -93,7 +93,7 @@ func newWire(t *testing.T, c *client.Client) *wire {
 	}()
 	t.Cleanup(func() {
 		w.server.out.Close()
-		<-w.ended
+		t.Log("the relay ended:", <-w.ended)
 	})
 	return w
 }
