@@ -66,7 +66,7 @@ func (c *Coordinator) Import(ctx context.Context, workspace string, export io.Re
 			return err
 		}
 		a := archiver{workspace: workspace, header: header, change: newChange(), whispers: map[string]string{}}
-		a.write = func() error { return a.change.write(ctx, tx.Conn().PgConn(), false) }
+		a.write = func() error { return a.change.write(ctx, tx.Conn(), false) }
 		if _, err := log.ReadExport(bufio.NewReader(io.NewSectionReader(spool, 0, 1<<62)), a.add); err != nil {
 			return err
 		}

@@ -64,7 +64,7 @@ func (b *batch) run(ctx context.Context, conn *pgxpool.Conn) (sent bool, err err
 		return false, err
 	}
 	// Without locks even a batch of refusals must be written: it checks that they were judged on the latest state.
-	return wrote, b.change.write(ctx, conn.Conn().PgConn(), b.locked)
+	return wrote, b.change.write(ctx, conn.Conn(), b.locked)
 }
 
 // recall starts each workspace from the head that the lane remembers, and

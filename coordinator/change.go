@@ -8,11 +8,13 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/chapd/chapd/coordinator/rules"
 	"github.com/chapd/chapd/internal/column"
+	"github.com/chapd/chapd/internal/database"
 	"github.com/chapd/chapd/log"
 	"github.com/chapd/chapd/log/store"
 )
@@ -97,17 +99,24 @@ func (c *change) addRecord(workspace string, r rules.Record) {
 
 // write sends the change, and with it a COMMIT if asked. Outside a transaction
 // it commits by itself.
-func (c *change) write(ctx context.Context, conn *pgconn.PgConn, thenCommit bool) error {
+func (c *change) write(ctx context.Context, conn *pgx.Conn, thenCommit bool) error {
 	params := append(make([][]byte, 0, 1+len(c.columns)), binary.BigEndian.AppendUint64(nil, uint64(c.id)))
 	for _, column := range c.columns {
 		params = append(params, column.Encode())
 	}
 	var pipeline pgconn.Batch
-	pipeline.ExecParams(appendBatch, params, nil, allBinary, nil)
+	if database.Direct(conn) {
+		if _, err := conn.Prepare(ctx, "append_batch", appendBatch); err != nil { // once for each connection
+			return err
+		}
+		pipeline.ExecPrepared("append_batch", params, allBinary, nil)
+	} else {
+		pipeline.ExecParams(appendBatch, params, nil, allBinary, nil)
+	}
 	if thenCommit {
 		pipeline.ExecParams("COMMIT", nil, nil, nil, nil)
 	}
-	return conn.ExecBatch(ctx, &pipeline).Close()
+	return conn.PgConn().ExecBatch(ctx, &pipeline).Close()
 }
 
 // confirm reports whether the change is in the log. It is a write, since a

@@ -92,7 +92,8 @@ func Start(ctx context.Context, pool *pgxpool.Pool, config Config) (*Coordinator
 	if err := c.registerLogKey(ctx); err != nil {
 		return nil, err
 	}
-	for range min(max(runtime.GOMAXPROCS(0), 2), 8) {
+	// A commit costs as much as several calls, so fewer, fuller batches win until processors are to spare.
+	for range min(max(runtime.GOMAXPROCS(0)/2, 1), 8) {
 		c.lanes = append(c.lanes, newLane(c))
 	}
 	c.registerMetrics()

@@ -120,7 +120,7 @@ func (l *lane) settle(b *batch) error {
 	again := func() (settled bool, err error) {
 		ctx, cancel := context.WithTimeout(context.Background(), attemptLimit)
 		defer cancel()
-		err = l.pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error { return b.change.write(ctx, conn.Conn().PgConn(), false) })
+		err = l.pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error { return b.change.write(ctx, conn.Conn(), false) })
 		switch database.Code(err) {
 		case sqlHeadMoved:
 			committed, err := b.change.confirm(ctx, l.pool)
