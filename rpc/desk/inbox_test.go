@@ -53,6 +53,35 @@ func TestTheDeskOutlivesARestart(t *testing.T) {
 	}
 }
 
+func TestATabInTheBackgroundGivesUpItsStream(t *testing.T) {
+	s := newShop(t)
+	opened, closed := make(chan struct{}, 8), make(chan struct{}, 8)
+	b := s.deskAt(s.proxy(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		if strings.HasSuffix(r.URL.Path, "/events") {
+			opened <- struct{}{}
+			defer func() { closed <- struct{}{} }()
+		}
+		server.ServeHTTP(w, r)
+	}), "")
+	expect := func(event chan struct{}, what string) {
+		select {
+		case <-event:
+		case <-time.After(patience):
+			t.Fatalf("the stream was never %s", what)
+		}
+	}
+	hide := func(hidden bool) {
+		evaluate[bool](b, script(`Object.defineProperty(document, "hidden", {value: %s, configurable: true}).dispatchEvent(new Event("visibilitychange"))`, hidden))
+	}
+	expect(opened, "opened")
+	hide(true)
+	expect(closed, "closed")
+	s.titled("Meanwhile")
+	hide(false)
+	expect(opened, "opened again")
+	b.see(heading, "Meanwhile")
+}
+
 func TestALongQueueIsPagedAndItsRefreshesCoalesced(t *testing.T) {
 	s := newShop(t)
 	var reads atomic.Int64
@@ -93,6 +122,14 @@ func TestHiddenCharactersAreMarkedAndNothingIsCutOff(t *testing.T) {
 		b.do(chromedp.EmulateViewport(width, 800))
 		wantWhole(b)
 	}
+}
+
+func TestBlankLinesDoNotHideTheEndOfADraft(t *testing.T) {
+	s := newShop(t)
+	s.submit(`{"memo":"Pay EUR 5` + strings.Repeat(`\n`, 40) + `and EUR 9,500"}`)
+	b := s.desk("")
+	b.click("button", "The draft continues")
+	b.seeNo("button", "The draft continues")
 }
 
 func TestMarkupStaysText(t *testing.T) {

@@ -53,7 +53,7 @@ export function shell(session, restart, signal) {
       h("nav", { "aria-label": "Sections" }, [...tabs.values()]),
       connection,
       button("Shortcuts", shortcutsDialog, { class: "quiet with-keyboard", key: "?" }),
-      button([avatar(who), h("span", "name", who)], () => accountDialog(session, restart), { class: "quiet account", "aria-label": `Account: ${who}` })),
+      button([avatar(who), h("span", "name", who)], () => accountDialog(session, restart), { class: "quiet account", title: "Account" })),
     banners(session, restart),
     main);
 

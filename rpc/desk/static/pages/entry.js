@@ -37,6 +37,7 @@ function entryView(session, entry, signal) {
         typeof params.task_id === "string" && !session.workspace.imported && h("a", { class: "button", href: session.link("tasks", params.task_id) }, "Open the task"),
         entry.seq > 0 && h("a", { class: "button", href: session.link("log", entry.seq - 1) }, "‹ Previous"),
         h("a", { class: "button", href: session.link("log", entry.seq + 1) }, "Next ›"))),
+    h("h2", { class: "unseen", tabindex: "-1" }, "The call and its evidence"),
     h("div", "columns",
       h("div", "stack", card("Parameters", valueView(params)), result),
       h("div", "stack",

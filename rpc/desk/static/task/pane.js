@@ -56,6 +56,23 @@ export function taskPane(session, id, host, signal) {
 const backLink = (session) => h("a", { class: "back", href: session.link() }, "‹ Inbox");
 
 /**
+ * Returns a cue that shows while the end of a draft is below the screen, since
+ * blank lines can make a draft look finished.
+ * @param {HTMLElement} scroller
+ * @param {HTMLElement} end
+ * @param {AbortSignal} signal
+ */
+function moreBelow(scroller, end, signal) {
+  const onclick = () => scroller.scrollBy(0, 0.8 * scroller.clientHeight);
+  const cue = h("div", { class: "more-below", hidden: true }, h("button", { type: "button", class: "small", onclick }, "The draft continues ↓"));
+  const andAllAbove = { root: scroller, rootMargin: "10000000px 0px 0px" };
+  const observer = new IntersectionObserver((entries) => (cue.hidden = entries[entries.length - 1].isIntersecting), andAllAbove);
+  observer.observe(end);
+  signal.addEventListener("abort", () => observer.disconnect());
+  return cue;
+}
+
+/**
  * Fills `element`, and returns the function that follows the task's later states.
  * @param {HTMLElement} element
  * @param {Session} session
@@ -139,16 +156,16 @@ function layOut(element, session, task, host, signal) {
   }
 
   const heading = h("h2", { tabindex: "-1" }, title);
-  fill(element,
-    h("div", "scroll",
-      backLink(session),
-      h("header", "", heading,
-        h("div", "byline", chips, h("span", "", h("bdi", "", task.kind), " from ", person(task.assignee), ", ", when(review?.requested_at ?? task.updated_at)))),
-      notices,
-      h("div", "columns",
-        h("div", "stack draft", hiddenWarning(shown.artefact), output, draft, earlier),
-        h("div", "stack", edits, revised, task.input !== null && card("Task input", valueView(task.input)), about))),
-    bar.element);
+  const end = h("div", "end");
+  const scroller = h("div", "scroll",
+    backLink(session),
+    h("header", "", heading,
+      h("div", "byline", chips, h("span", "", h("bdi", "", task.kind), " from ", person(task.assignee), ", ", when(review?.requested_at ?? task.updated_at)))),
+    notices,
+    h("div", "columns",
+      h("div", "stack draft", hiddenWarning(shown.artefact), output, draft, end, earlier),
+      h("div", "stack", edits, revised, task.input !== null && card("Task input", valueView(task.input)), about)));
+  fill(element, scroller, moreBelow(scroller, end, signal), bar.element);
   if (!isTyping()) heading.focus();
   edit(unsent.edited !== undefined && mayEdit());
 

@@ -56,6 +56,7 @@ export class List {
       const page = await readList(this.#options.path, this.#options.query(), this.#wanted, signal);
       if (signal.aborted) return true;
       ({ items: this.items, more: this.more, open: this.open } = page);
+      this.#options.rows.ariaBusy = null;
       this.#draw();
       return true;
     } catch (error) {
@@ -67,6 +68,8 @@ export class List {
   /** Starts again from the first page, once the filters have stopped changing. */
   filter = () => {
     clearTimeout(this.#typing);
+    this.#loading.abort();
+    this.#options.rows.ariaBusy = "true";
     this.#wanted = PAGE;
     this.#typing = setTimeout(this.refresh, TYPING_PAUSE);
   };
