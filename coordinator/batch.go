@@ -74,7 +74,7 @@ func (b *batch) recall() bool {
 	for id, w := range b.workspaces {
 		_, doubtful := b.lane.doubtful[id]
 		base, known := b.lane.heads.Get(id)
-		w.base, w.head = base, base.Head
+		w.base, w.head = base, base
 		likely = likely && known && !doubtful
 	}
 	return likely
@@ -91,7 +91,7 @@ func (b *batch) needs(onlyForgotten bool) *recordKeys {
 	for _, j := range b.jobs {
 		w := b.workspaces[j.call.Workspace]
 		for _, key := range j.needs {
-			if _, known := b.lane.records.Get(recordKey{w.base.epoch, key}); (!known || !onlyForgotten) && !listed[need{w, key}] {
+			if _, known := b.lane.recordsOf(key.Kind).Get(recordKey{w.base.epoch, key}); (!known || !onlyForgotten) && !listed[need{w, key}] {
 				listed[need{w, key}] = true
 				keys.add(w.workspace, key)
 			}
@@ -170,24 +170,24 @@ func (b *batch) rebase(w *ledger, current head) {
 	if current.batch == 0 {
 		current.Workspace.Defaults = b.lane.config.Defaults
 	}
-	w.base, w.head = current, current.Head
-	if w.busy {
-		return
-	}
-	if remembered.batch != 0 {
-		b.lane.sharedUntil = time.Now().Add(sharedMemory)
-		// Where servers take turns all the time, a log that has grown is checked once a second.
-		if current.Size > remembered.Size && time.Since(remembered.vouched) < time.Second {
-			w.base.vouched = remembered.vouched
-			return
+	if !w.busy {
+		if remembered.batch != 0 {
+			b.lane.sharedUntil = time.Now().Add(sharedMemory)
 		}
+		w.frozen = w.noting(b.vouch(w, &current, remembered))
 	}
-	w.base.vouched = time.Now()
+	w.base, w.head = current, current
+}
+
+func (b *batch) vouch(w *ledger, current *head, remembered head) error {
 	tree, err := current.tree()
-	if err == nil {
-		err = b.lane.notary.Vouch(w.workspace, &tree, store.Hashes(w.ctx, w.db, w.workspace))
+	// Where servers take turns all the time, a log that has grown is checked once a second.
+	if err != nil || (current.Size > remembered.Size && time.Since(remembered.vouched) < time.Second) {
+		current.vouched = remembered.vouched
+		return err
 	}
-	w.frozen = w.noting(err)
+	current.vouched = time.Now()
+	return b.lane.notary.Vouch(w.workspace, &tree, store.Hashes(w.ctx, w.db, w.workspace))
 }
 
 // apply runs the rules on each job in turn, each seeing the changes of those before it.
@@ -233,18 +233,13 @@ func applySafely(state rules.State, head rules.Head, call *rules.Call, now time.
 	return rules.Apply(state, head, call, now)
 }
 
-// collect adds heads and records to the change, heads in the order in which they are to be locked.
+// collect makes the batch's change, with the heads in the order in which they are to be locked.
 func (b *batch) collect() error {
 	for _, id := range slices.Sorted(maps.Keys(b.workspaces)) {
-		w := b.workspaces[id]
-		if b.locked && len(w.entries) == 0 {
-			continue
-		}
-		if err := b.change.addHead(id, w.base.batch, w.final()); err != nil {
-			return err
-		}
-		for _, record := range w.changed {
-			b.change.addRecord(id, record)
+		if w := b.workspaces[id]; !b.locked || len(w.entries) > 0 {
+			if err := w.seal(b.change); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

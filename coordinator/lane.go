@@ -50,8 +50,8 @@ type lane struct {
 	change *change
 
 	heads   *cache.Cache[string, head]
-	records *cache.Cache[recordKey, []byte]
-	lists   *cache.Cache[recordKey, cachedList] // by kind
+	records map[string]*cache.Cache[recordKey, []byte] // by kind
+	lists   *cache.Cache[recordKey, cachedList]        // by kind
 	epoch   uint64
 
 	sharedUntil time.Time
@@ -72,11 +72,19 @@ func newLane(c *Coordinator) *lane {
 		Coordinator: c,
 		change:      newChange(),
 		queue:       queue{resting: map[string]time.Time{}, wake: make(chan struct{}, 1)},
-		heads:       cache.New[string, head](2048),
-		records:     cache.New[recordKey, []byte](1 << 20),
+		heads:       cache.New[string, head](4096),
+		records:     map[string]*cache.Cache[recordKey, []byte]{},
 		lists:       cache.New[recordKey, cachedList](256 << 10),
 		doubtful:    map[string]time.Time{},
 	}
+}
+
+// recordsOf keeps each kind apart, so that a stream of new tasks does not push out the members.
+func (l *lane) recordsOf(kind string) *cache.Cache[recordKey, []byte] {
+	if l.records[kind] == nil {
+		l.records[kind] = cache.New[recordKey, []byte](1 << 20)
+	}
+	return l.records[kind]
 }
 
 func (l *lane) run() {

@@ -9,7 +9,6 @@ import (
 	"github.com/chapd/chapd/coordinator/rules"
 	"github.com/chapd/chapd/internal/database"
 	"github.com/chapd/chapd/log"
-	"github.com/chapd/chapd/log/proof"
 )
 
 // itemCost is about what a cached value costs beyond its bytes.
@@ -22,13 +21,19 @@ type ledger struct {
 	batch *batch
 	// base is the head before the batch, and head the one after its calls so far.
 	base    head
-	head    rules.Head
-	tree    *proof.Tree
-	entries []log.Entry
+	head    head
+	entries []pendingEntry
 	changed map[rules.Key]rules.Record
 	// busy is set if somebody else holds the head row, and frozen if the log may not grow.
 	busy   bool
 	frozen error
+}
+
+type pendingEntry struct {
+	*log.Entry
+	link   log.Hash
+	call   *rules.Call
+	taskID string
 }
 
 type cachedList struct {
@@ -45,14 +50,14 @@ func (w *ledger) noting(err error) error {
 }
 
 func (w *ledger) remember(key rules.Key, data []byte) {
-	w.batch.lane.records.Put(recordKey{w.base.epoch, key}, data, len(key.ID)+len(data)+itemCost)
+	w.batch.lane.recordsOf(key.Kind).Put(recordKey{w.base.epoch, key}, data, len(key.ID)+len(data)+itemCost)
 }
 
 func (w *ledger) Record(key rules.Key) ([]byte, error) {
 	if record, ok := w.changed[key]; ok {
 		return record.Data, nil
 	}
-	if data, ok := w.batch.lane.records.Get(recordKey{w.base.epoch, key}); ok {
+	if data, ok := w.batch.lane.recordsOf(key.Kind).Get(recordKey{w.base.epoch, key}); ok {
 		return data, nil
 	}
 	data, err := w.stored.Record(key)
@@ -96,7 +101,7 @@ func (w *ledger) storedList(kind string, states []string, limit int) ([]rules.Re
 
 func (w *ledger) Entry(seq int64) (log.Entry, error) {
 	if i := seq - w.base.Size; 0 <= i && i < int64(len(w.entries)) {
-		return w.entries[i], nil
+		return *w.entries[i].Entry, nil
 	}
 	entry, err := w.stored.Entry(seq)
 	return entry, w.noting(err)
@@ -107,39 +112,45 @@ func (w *ledger) apply(call *rules.Call, now time.Time) (rules.Outcome, error) {
 	if w.frozen != nil {
 		return rules.Outcome{}, w.frozen
 	}
-	outcome, err := applySafely(w, w.head, call, now)
+	outcome, err := applySafely(w, w.head.Head, call, now)
 	if err != nil || outcome.Entry == nil {
 		return outcome, err
 	}
-	if w.tree == nil {
-		tree, err := w.base.tree()
-		if err != nil {
-			return rules.Outcome{}, err
-		}
-		w.tree, w.changed = &tree, map[rules.Key]rules.Record{}
+	w.head.Head = outcome.Head
+	w.entries = append(w.entries, pendingEntry{outcome.Entry, outcome.Head.Link, call, outcome.TaskID})
+	if w.changed == nil {
+		w.changed = map[rules.Key]rules.Record{}
 	}
-	entry := *outcome.Entry
-	w.head, w.entries = outcome.Head, append(w.entries, entry)
-	w.batch.change.addEntry(w.workspace, entry, w.tree.Append(nil, entry, w.head.Link), call.Method, call.From, outcome.TaskID)
 	for _, record := range outcome.Records {
 		w.changed[record.Key] = record
 	}
 	return outcome, nil
 }
 
-// final returns the head as it is once the batch has committed.
-func (w *ledger) final() head {
-	h := w.base
+// seal puts the ledger's entries in the Merkle tree, and all that it changed in c.
+func (w *ledger) seal(c *change) error {
 	if len(w.entries) > 0 {
-		h.Head, h.edge, h.batch = w.head, w.tree.Edge(), w.batch.change.id
+		tree, err := w.base.tree()
+		if err != nil {
+			return err
+		}
+		var hashes []byte
+		for _, e := range w.entries {
+			hashes = tree.Append(hashes[:0], *e.Entry, e.link)
+			c.addEntry(w.workspace, *e.Entry, hashes, e.call.Method, e.call.From, e.taskID)
+		}
+		w.head.edge, w.head.batch = tree.Edge(), c.id
 	}
-	return h
+	for _, record := range w.changed {
+		c.addRecord(w.workspace, record)
+	}
+	return c.addHead(w.workspace, w.base.batch, w.head)
 }
 
 // commit makes the batch's changes known to the lane and to whoever waits for them.
 func (w *ledger) commit() {
 	l := w.batch.lane
-	l.heads.Put(w.workspace, w.final(), 1)
+	l.heads.Put(w.workspace, w.head, 1)
 	for key, record := range w.changed {
 		w.remember(key, record.Data)
 		l.lists.Delete(recordKey{w.base.epoch, rules.Key{Kind: key.Kind}})

@@ -4,7 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"os"
-	"runtime/debug"
+	"runtime"
 
 	"github.com/chapd/chapd/internal/server"
 )
@@ -20,10 +20,9 @@ func (c *serveCommand) Run(ctx context.Context) error {
 		handler = slog.NewJSONHandler(os.Stderr, nil)
 	}
 	slog.SetDefault(slog.New(handler))
-	// The live heap is a few megabytes, so Go's default would collect a hundred times a second.
-	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetGCPercent(300)
-		debug.SetMemoryLimit(110 << 20)
-	}
+	// The live heap is a few megabytes, which Go would collect a hundred times a
+	// second. The ballast is never touched, so it takes no memory itself.
+	ballast := make([]byte, 8<<20)
+	defer runtime.KeepAlive(ballast)
 	return server.Run(ctx, c.Settings, func(string) {})
 }
