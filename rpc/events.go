@@ -17,6 +17,8 @@ const (
 	// A reader more than eventBacklog entries behind takes one of a few places to catch up.
 	eventBacklog = 32
 	eventChunk   = 2000
+
+	lastEventID = "Last-Event-ID"
 )
 
 // events streams the log. It ends at any fault: the client resumes from the last id that it saw.
@@ -30,11 +32,12 @@ func (s *Server) events(w http.ResponseWriter, r *request) error {
 	if err != nil {
 		return err
 	}
-	q := r.query()
-	if last := r.Header.Get("Last-Event-ID"); last != "" {
-		q.Set("after", last)
+	q, name := r.query(), "after"
+	if last := r.Header.Get(lastEventID); last != "" {
+		name = lastEventID
+		q.Set(name, last)
 	}
-	last := q.number("after", size-1, -1)
+	last := q.number(name, size-1, -1)
 	if q.check(last < size, "the log ends at seq %d, before the last event seen: it may have been restored from a backup", size-1); q.err != nil {
 		return q.err
 	}

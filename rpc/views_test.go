@@ -1,0 +1,111 @@
+package rpc_test
+
+import (
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// wantList checks a list in both orders, over several pages.
+func (w workspace) wantList(list, query, member string, oldestFirst ...string) {
+	w.t.Helper()
+	for order, want := range map[string][]string{"oldest": oldestFirst, "newest": reversed(oldestFirst)} {
+		got, _ := pages[string](w, list, fmt.Sprintf("%s&order=%s&limit=%d", query, order, len(want)/2+1), member)
+		sameList(w.t, list+"?"+query+", "+order, got, want)
+	}
+}
+
+func TestTasksAndReviewsArePagedAndFiltered(t *testing.T) {
+	w := found(t, serve(t), "shop")
+	var all, rare, open, done, unsent []string
+	for i := range 450 {
+		kind := "common"
+		if i%200 == 1 {
+			kind = "rare"
+		}
+		if all = append(all, w.create(kind, `{"kind":"rare"}`)); i%200 == 1 {
+			rare = append(rare, all[i])
+		}
+	}
+	for i, task := range slices.Backward(all) { // the inbox is in order of request
+		switch i % 10 {
+		case 0:
+			w.approve(ann, w.request(task, "1"))
+			done = append(done, task)
+		case 2:
+			unsent = append(unsent, task)
+		default:
+			open = append(open, w.request(task, fmt.Sprintf(`"order-%d."`, i), `"rule":"quorum:2"`))
+		}
+	}
+	w.approve(ann, open[0])
+	bobs := w.call(bot, "task.create", `"kind":"common","input":1,"assignee":"`+bob+`"`).taskID()
+
+	w.wantList("tasks", "", "task_id", append(all, bobs)...)
+	w.wantList("tasks", "kind=rare", "task_id", rare...)
+	w.wantList("tasks", "assignee="+bob, "task_id", bobs)
+	w.wantList("tasks", "kind=rare&assignee="+bob, "task_id")
+	w.wantList("tasks", "state=completed", "task_id", reversed(done)...)
+	w.wantList("tasks", "state=created,completed,created&assignee="+bot, "task_id",
+		slices.DeleteFunc(slices.Clone(all), func(id string) bool { return !slices.Contains(done, id) && !slices.Contains(unsent, id) })...)
+	w.get("/api/tasks?limit=1", bobs)
+
+	w.wantList("reviews", "", "task_id", open...)
+	w.wantList("reviews", "reviewer="+bob, "task_id", open...)
+	w.wantList("reviews", "reviewer="+ann, "task_id", open[1:]...)
+	w.wantList("reviews", "reviewer="+bot, "task_id")
+	w.wantList("reviews", "q=ORDER&reviewer="+ann, "task_id", open[1:]...)
+	w.wantList("reviews", "q=01.", "task_id", all[401], all[301], all[201], all[101])
+	w.get("/api/reviews?limit=1", open[0])
+	w.get("/api/reviews?q=nowhere", fmt.Sprintf(`{"open":%d,"reviews":[]}`, len(open)))
+}
+
+func TestSearchNeedsEveryWordInWhatIsShown(t *testing.T) {
+	w := found(t, serve(t), "shop")
+	refund := w.request(w.create("Refund", `{"customer":"ZOË Åberg"}`), `{"note":"Say \"sorry\", 100% of C:\\tmp"}`, `"summary":"aside"`)
+	revised := w.request(w.create(`a\"b`, "null"), `"first draft"`)
+	w.call(ann, "decide.reject", onTask(revised), `"request_revision":true`).accepted()
+	w.call(bot, "task.complete", onTask(revised), `"output":"second draft, 300 \u212a"`).accepted()
+	for search, want := range map[string][]string{
+		" ": {refund, revised}, bot: {refund, revised}, revised: {revised}, `A"B`: {revised},
+		"REFUND zoë åBERG": {refund}, `"sorry"`: {refund}, `c:\tmp 100%`: {refund}, "second 300 k": {revised},
+		"refund second": nil, "first": nil, "aside": nil, "jsonrpc": nil, "review_requested": nil, "z_ë": nil,
+	} {
+		w.wantList("reviews", "q="+url.QueryEscape(search), "task_id", want...)
+	}
+}
+
+func TestPageOfLargeDraftsEndsEarly(t *testing.T) {
+	w := found(t, serve(t), "shop")
+	var tasks []string
+	for range 5 {
+		tasks = append(tasks, w.submit(`"`+strings.Repeat("x", 600<<10)+` end"`))
+	}
+	for list, query := range map[string]string{"tasks": "order=oldest", "reviews": "q=end"} {
+		got, count := pages[string](w, list, query, "task_id")
+		sameList(t, list, got, tasks)
+		same(t, "pages of "+list, count, 3)
+	}
+	seqs, _ := pages[int](w, "entries", "method=review.request", "seq")
+	sameList(t, "entries", seqs, []int{13, 11, 9, 7, 5})
+}
+
+func TestQuestionsAreListedUntilAnswered(t *testing.T) {
+	w := found(t, serve(t), "shop", `"profiles":["core/1.0","whisper/1.0","deliberation/1.0"]`)
+	task := w.create("k", "1")
+	for i, to := range []string{ann, bob, ann, ann} {
+		question := fmt.Sprintf(`"question":"q%d","to":[%q],"whisper_id":"id%[1]d","deliberation_id":"id%[1]d"`, i, to)
+		w.call(bot, "whisper.ask", question, onTask(task), `"deadline_ms":3600000,"default_if_lapsed":"no"`).accepted()
+		w.call(bot, "deliberate.open", question, `"rule":"all_approve"`).accepted()
+	}
+	w.call(ann, "whisper.answer", `"whisper_id":"id2","answer":"yes"`).accepted()
+	w.call(ann, "deliberate.vote", `"deliberation_id":"id2","vote":"yea"`).accepted()
+	w.call(bot, "deliberate.close", `"deliberation_id":"id0"`).accepted()
+	w.wantList("whispers", "", "question", "q0", "q1", "q3")
+	w.wantList("whispers", "participant="+ann, "question", "q0", "q3")
+	w.wantList("deliberations", "", "question", "q1", "q2", "q3")
+	w.wantList("deliberations", "participant="+ann, "question", "q3")
+	sameList(t, "the answer, under its task", w.read(`"filter":{"method":"whisper.answer",`+onTask(task)+`}`).seqs(), []int64{13})
+}
