@@ -19,8 +19,14 @@ import (
 	"github.com/chapd/chapd/migrations"
 )
 
-// patience is how long a read waits for a database that is restarting.
-const patience = 5 * time.Second
+const (
+	// patience is how long a read waits for a database that is restarting.
+	patience = 5 * time.Second
+	// startPatience is how long a new server waits for one that is there, but slow or still recovering.
+	startPatience = 30 * time.Second
+
+	sqlStartingUp = "57P03"
+)
 
 // Open connects, migrates the schema, and warns of settings that put
 // acknowledged calls at risk. What the URL sets wins over chapd's defaults.
@@ -51,14 +57,19 @@ func Open(ctx context.Context, url string) (*pgxpool.Pool, error) {
 	if err != nil {
 		return nil, err
 	}
-	_, err = Patiently(ctx, func() (struct{}, error) {
-		return struct{}{}, pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error { return prepare(ctx, tx) })
-	})
-	if err != nil {
-		pool.Close()
-		return nil, fmt.Errorf("opening the database: %w", err)
+	for start := time.Now(); ; slog.Warn("waiting for the database", "error", err) {
+		_, err = Patiently(ctx, func() (struct{}, error) {
+			return struct{}{}, pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error { return prepare(ctx, tx) })
+		})
+		if err == nil {
+			return pool, nil
+		}
+		slow := errors.Is(err, context.DeadlineExceeded) || Code(err) == sqlStartingUp
+		if !slow || ctx.Err() != nil || time.Since(start) > startPatience {
+			pool.Close()
+			return nil, fmt.Errorf("opening the database: %w", err)
+		}
 	}
-	return pool, nil
 }
 
 func prepare(ctx context.Context, tx pgx.Tx) error {

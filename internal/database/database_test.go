@@ -1,0 +1,48 @@
+package database
+
+import (
+	"fmt"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/chapd/chapd/internal/pgtest"
+)
+
+func TestOpenOutwaitsASlowDatabase(t *testing.T) {
+	t.Parallel()
+	cluster := pgtest.Start(t, nil)
+	conn, err := pgx.Connect(t.Context(), cluster.URL())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close(t.Context())
+	var postmaster int
+	if err := conn.QueryRow(t.Context(), `SELECT split_part(pg_read_file('postmaster.pid'), E'\n', 1)::int`).Scan(&postmaster); err != nil {
+		t.Fatal(err)
+	}
+	if err := syscall.Kill(postmaster, syscall.SIGSTOP); err != nil {
+		t.Fatal(err)
+	}
+	time.AfterFunc(patience+2*time.Second, func() { _ = syscall.Kill(postmaster, syscall.SIGCONT) })
+	pool, err := Open(t.Context(), cluster.URL())
+	if err != nil {
+		t.Fatal(err)
+	}
+	pool.Close()
+}
+
+func TestOpenFailsWithoutShowingThePassword(t *testing.T) {
+	t.Parallel()
+	for want, url := range map[string]string{
+		"not valid": "postgres://ann:hunter2%zz@127.0.0.1/chapd",
+		"refused":   fmt.Sprintf("postgres://ann:hunter2@127.0.0.1:%d/chapd", pgtest.FreePort(t)),
+	} {
+		if _, err := Open(t.Context(), url); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("got %v, want %q and no password", err, want)
+		}
+	}
+}
