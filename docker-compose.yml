@@ -47,7 +47,8 @@ services:
     tmpfs: [/tmp]
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
-    stop_grace_period: 30s
+    # Longer than the 45 seconds for which the server drains.
+    stop_grace_period: 60s
     healthcheck:
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8080/readyz"]
       interval: 10s
