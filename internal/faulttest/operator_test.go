@@ -1,0 +1,203 @@
+package faulttest
+
+import (
+	"bytes"
+	"errors"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/chapd/chapd/internal/chapdtest"
+	"github.com/chapd/chapd/internal/fixture"
+	"github.com/chapd/chapd/internal/pgtest"
+	"github.com/chapd/chapd/internal/postgres"
+	"github.com/chapd/chapd/rpc/client"
+)
+
+func TestServerWarnsOfSettingsThatLoseCalls(t *testing.T) {
+	r := newRig(t)
+	for want, url := range map[string]string{
+		"":                   r.url,
+		"synchronous_commit": r.url + "&synchronous_commit=off",
+		"fsync":              pgtest.Start(t, map[string]string{"fsync": "off"}).URL(),
+	} {
+		log := chapdtest.ServeOn(t, url).Log()
+		for _, setting := range []string{"fsync", "synchronous_commit"} {
+			if strings.Contains(log, `WARN msg="`+setting+" is off") != (setting == want) {
+				t.Errorf("with %q off, the log is wrong about %s:\n%s", want, setting, log)
+			}
+		}
+	}
+}
+
+var rewrites = []string{"UPDATE entries SET arrived = now()", "DELETE FROM entries WHERE seq = 3", "TRUNCATE entries"}
+
+func (s session) mustFail(sql, message string) {
+	s.t.Helper()
+	if _, err := s.Exec(s.t.Context(), sql); err == nil || !strings.Contains(err.Error(), message) {
+		s.t.Errorf("%s: got %v, want %q", sql, err, message)
+	}
+}
+
+func TestEntriesCannotBeRewritten(t *testing.T) {
+	r := newRig(t)
+	s, superuser := r.serve(), connect(t, r.url)
+	r.open(s, "shop")
+	for _, sql := range rewrites {
+		superuser.mustFail(sql, "append-only")
+	}
+	r.audit(s)
+}
+
+func TestNewerSchemaIsRefused(t *testing.T) {
+	r := newRig(t)
+	s := r.serve()
+	s.Stop()
+	connect(t, r.url).exec("UPDATE chapd_migrations SET version = version + 1")
+	command := chapdtest.Command(t, "serve", "--listen", "127.0.0.1:0", "--database-url", r.url, "--data-dir", s.DataDir)
+	var output bytes.Buffer
+	command.Stderr = &output
+	check(t, command.Start())
+	defer func() { _ = command.Process.Kill() }()
+	if err := receive(t, "the server to end", background(command.Wait)); err == nil || !strings.Contains(output.String(), "newer than this chapd") {
+		t.Errorf("the server ended with %v:\n%s", err, &output)
+	}
+}
+
+func TestDocumentedRoleServesButCannotRewrite(t *testing.T) {
+	r, _ := newClusterRig(t)
+	page, err := os.ReadFile(filepath.Join(fixture.Root(t), "docs", "operations.md"))
+	check(t, err)
+	scripts := regexp.MustCompile("(?s)```sql\n(.*?)```").FindAllStringSubmatch(string(page), -1)
+	if len(scripts) != 2 {
+		t.Fatalf("the page has %d SQL scripts, want one for the roles and one for the grants", len(scripts))
+	}
+	as := func(role string) string { return r.url + "&dbname=audit&user=" + role }
+	superuser := connect(t, r.url)
+	for statement := range strings.SplitSeq(scripts[0][1], ";") {
+		superuser.exec(statement)
+	}
+	chapdtest.ServeOn(t, as("chapd_owner")).Stop()
+	connect(t, as("chapd_owner")).exec(scripts[1][1])
+	r.url = as("chapd_server")
+
+	hooked := make(chan struct{}, 1)
+	hook := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+		select {
+		case hooked <- struct{}{}:
+		default:
+		}
+	}))
+	defer hook.Close()
+	s := chapdtest.ServeOn(t, r.url, "--webhook-url", hook.URL, "--webhook-secret", "a secret for tests")
+	caught := r.catchCall(locking)
+	caught.deliver()
+	caught.cut()
+	r.expect(accepted, caught.answer)
+	r.approved(s, caught.w)
+	receive(t, "a webhook", hooked)
+
+	guarded := chapdtest.ServeOn(t, r.url, "--auth", "token").Client(string(caught.w), "")
+	token, err := guarded.CreateToken(t.Context(), client.Token{Participant: ann})
+	check(t, err)
+	_, err = guarded.RevokeToken(t.Context(), token.ID)
+	check(t, err)
+
+	db := connect(t, r.url)
+	for _, sql := range append([]string{"DELETE FROM workspaces", "CREATE TABLE mine ()"}, rewrites...) {
+		db.mustFail(sql, "permission denied")
+	}
+	db.mustFail("ALTER TABLE entries DISABLE TRIGGER USER", "must be owner")
+	r.audit(s)
+	if s.Stop(); strings.Contains(s.Log(), "permission denied") {
+		t.Error("the server lacks a right")
+	}
+}
+
+func runPostgresTool(t *testing.T, name string, args ...string) {
+	t.Helper()
+	program, err := postgres.Program(t.Context(), name)
+	check(t, err)
+	if output, err := exec.Command(program, args...).CombinedOutput(); err != nil {
+		t.Fatalf("%s: %v\n%s", name, err, output)
+	}
+}
+
+// restoredCopy dumps the database, and returns the URL of a new one restored from that.
+func (r *rig) restoredCopy() string {
+	r.t.Helper()
+	file, url := filepath.Join(r.t.TempDir(), "chapd.dump"), pgtest.URL(r.t)
+	runPostgresTool(r.t, "pg_dump", "--format", "custom", "--file", file, "--dbname", r.url)
+	runPostgresTool(r.t, "pg_restore", "--single-transaction", "--dbname", url, file)
+	return url
+}
+
+func TestRestoredDatabaseGoesOn(t *testing.T) {
+	r := newRig(t)
+	s := r.serve()
+	w := r.open(s, "shop")
+	task := r.submit(s, w)
+	r.audit(s) // signs a checkpoint
+	s.Stop()
+	r.url = r.restoredCopy()
+	s.DatabaseURL = r.url
+	s.Start()
+	r.must(s, w.approve(ann, task, "draft"))
+	connect(t, r.url).mustFail(rewrites[0], "append-only")
+	r.audit(s)
+}
+
+func TestDumpTakenUnderLoadIsWhole(t *testing.T) {
+	r := newRig(t)
+	s := r.serve()
+	load := r.startLoad(s)
+	load.advance(s)
+	r.mu.Lock()
+	before := maps.Clone(r.answers)
+	r.mu.Unlock()
+	restored := rigOn(t, r.restoredCopy())
+	load.stop()
+	for id := range r.answers {
+		restored.answers[id] = []answer{{err: errors.New("answered after the dump began")}}
+	}
+	maps.Copy(restored.answers, before)
+	restored.audit(restored.serve())
+}
+
+func TestLogThatWentBackIsFrozenUntilTheLossIsAccepted(t *testing.T) {
+	r := newRig(t)
+	s := r.serve()
+	shortened, intact := r.open(s, "shortened"), r.open(s, "intact")
+	restored := rigOn(t, r.restoredCopy())
+	restored.answers = maps.Clone(r.answers)
+	r.must(s, shortened.create("lost"))
+	lost := r.open(s, "lost")
+	r.audit(s) // signs checkpoints
+	s.Stop()
+	s.DatabaseURL = restored.url
+	s.Start()
+
+	restored.must(s, intact.create("after"))
+	for w, next := range map[workspace]call{shortened: shortened.create("fork"), lost: lost.call(ann, "workspace.create", params{})} {
+		if status, body := get(s, w.path()+"/checkpoint"); status != http.StatusConflict {
+			t.Errorf("%s: the checkpoint is %d %s", w, status, body)
+		}
+		message := restored.expect(unwritten, restored.sendLater(s, next)).Refusal.Message
+		file := regexp.MustCompile(`checkpoints/\S+`).FindString(message)
+		if !strings.Contains(message, "frozen") || file == "" {
+			t.Fatalf("%s: the call was told %q", w, message)
+		}
+		check(t, os.Remove(filepath.Join(s.DataDir, file)))
+	}
+	s.Stop()
+	check(t, os.Remove(filepath.Join(s.DataDir, "signing-key.jwk")))
+	s.Start()
+	restored.must(s, shortened.create("anew"))
+	restored.audit(s)
+}
