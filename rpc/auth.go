@@ -155,20 +155,24 @@ func (s *Server) createToken(w http.ResponseWriter, r *request) error {
 		return err
 	}
 	var wanted struct {
-		Participant string    `json:"participant"`
-		Auditor     bool      `json:"auditor"`
-		Expires     time.Time `json:"expires"`
+		Participant string     `json:"participant"`
+		Auditor     bool       `json:"auditor"`
+		Expires     *time.Time `json:"expires"`
 	}
 	switch err := json.UnmarshalRead(io.LimitReader(r.Body, freeBytes), &wanted, json.RejectUnknownMembers(true)); {
 	case err != nil || wanted.Auditor == (wanted.Participant != ""):
 		return fail(http.StatusBadRequest, `send {"participant": URI} or {"auditor": true}, and optionally "expires" as an RFC 3339 time`)
-	case !wanted.Expires.IsZero() && wanted.Expires.Before(time.Now()):
+	case wanted.Expires == nil:
+		wanted.Expires = &time.Time{}
+	case wanted.Expires.Before(time.Now()):
 		return fail(http.StatusBadRequest, "expires is in the past")
+	case wanted.Expires.UTC().Year() > 9999:
+		return fail(http.StatusBadRequest, "expires is after the year 9999: leave it out for a token that lasts")
 	}
 	if err := rules.CheckParticipant(wanted.Participant); err != nil && !wanted.Auditor {
 		return fail(http.StatusBadRequest, "%s", refusalOf(err).Message)
 	}
-	token, err := s.gatekeeper.tokens.Create(r.Context(), r.workspace, wanted.Participant, wanted.Expires)
+	token, err := s.gatekeeper.tokens.Create(r.Context(), r.workspace, wanted.Participant, *wanted.Expires)
 	if err != nil {
 		return err
 	}

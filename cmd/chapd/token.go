@@ -20,10 +20,10 @@ type tokenCommand struct {
 }
 
 type createTokenCommand struct {
-	Participant string        `placeholder:"URI" help:"The one participant that the token speaks as."`
-	Auditor     bool          `help:"Make a token that only reads."`
-	Expires     time.Duration `placeholder:"720h" help:"How long the token lasts (default: until it is revoked)."`
-	JSON        bool          `help:"Print the token's id and times too."`
+	Participant string         `placeholder:"URI" help:"The one participant that the token speaks as."`
+	Auditor     bool           `help:"Make a token that only reads."`
+	Expires     *time.Duration `placeholder:"720h" help:"How long the token lasts (default: until it is revoked)."`
+	JSON        bool           `help:"Print the token's id and times too."`
 	clientFlags
 }
 
@@ -31,13 +31,16 @@ func (c *createTokenCommand) Run(ctx context.Context) error {
 	if c.Auditor == (c.Participant != "") {
 		return exitError{exitUnknown, errors.New("give either --participant URI or --auditor")}
 	}
+	if c.Expires != nil && *c.Expires <= 0 {
+		return exitError{exitUnknown, errors.New("--expires must be more than 0: leave it out for a token that lasts")}
+	}
 	admin, err := c.reader(ctx)
 	if err != nil {
 		return err
 	}
 	wanted := client.Token{Participant: c.Participant, Auditor: c.Auditor}
-	if c.Expires != 0 {
-		wanted.Expires = time.Now().Add(c.Expires)
+	if c.Expires != nil {
+		wanted.Expires = time.Now().Add(*c.Expires)
 	}
 	token, err := admin.CreateToken(ctx, wanted)
 	if err != nil {

@@ -12,7 +12,9 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/chapd/chapd/coordinator"
 	"github.com/chapd/chapd/internal/durable"
@@ -57,6 +59,8 @@ func (s *Settings) check() error {
 		return errors.New("--public-url must be an http:// or https:// URL, with no user, query or fragment")
 	case s.Auth == "none" && s.AdminToken != "":
 		return errors.New("--admin-token has no effect with --auth none: leave one of them out")
+	case strings.TrimSpace(s.AdminToken) != s.AdminToken || strings.ContainsFunc(s.AdminToken, unicode.IsControl):
+		return errors.New("--admin-token must fit in an HTTP header: no line break, and no space at either end")
 	case s.RateLimit < 0:
 		return errors.New("--rate-limit must not be negative")
 	}
@@ -76,7 +80,10 @@ func (s *Settings) makeDataDir() error {
 		}
 		s.DataDir = filepath.Join(cmp.Or(os.Getenv("XDG_DATA_HOME"), filepath.Join(home, ".local", "share")), "chapd")
 	}
-	return os.MkdirAll(s.DataDir, 0o700)
+	if err := os.MkdirAll(s.DataDir, 0o700); err != nil {
+		return fmt.Errorf("%w; choose another folder with --data-dir", err)
+	}
+	return nil
 }
 
 // localURL is where this machine reaches the listener.
@@ -118,6 +125,9 @@ func (s *Settings) adminToken(address *net.TCPAddr) (string, error) {
 		slog.Warn("tokens will cross the network in the clear: give --tls-cert and --tls-key, or put TLS in front")
 	}
 	if s.AdminToken != "" {
+		if len(s.AdminToken) < 16 {
+			slog.Warn("an admin token of under 16 characters is easy to guess: leave out --admin-token to have one made")
+		}
 		return s.AdminToken, nil
 	}
 	file := filepath.Join(s.DataDir, "admin-token")
@@ -141,6 +151,9 @@ func (s *Settings) witnesses() (witnesses []coordinator.Witness, _ error) {
 			return nil, errors.New("--witness takes the witness's verifier key, then @, then its URL")
 		} else if err != nil {
 			return nil, fmt.Errorf("--witness: %w", err)
+		}
+		if slices.ContainsFunc(witnesses, func(w coordinator.Witness) bool { return w.Key.Name() == key.Name() }) {
+			return nil, fmt.Errorf("--witness names %s twice: give each witness once", key.Name())
 		}
 		witnesses = append(witnesses, coordinator.Witness{Key: key, URL: strings.TrimSuffix(address, "/")})
 	}

@@ -101,9 +101,7 @@ func (s *Store) Revoke(ctx context.Context, workspace, id string) (client.Token,
 	t, err := scan(s.pool.QueryRow(ctx, `
 		UPDATE tokens SET revoked = coalesce(revoked, now()) WHERE workspace = $1 AND id = $2 RETURNING `+columns+`, hash`, workspace, id), &hash)
 	if len(hash) == sha256.Size {
-		s.mu.Lock()
-		s.recent.Delete([sha256.Size]byte(hash))
-		s.mu.Unlock()
+		s.note([sha256.Size]byte(hash), sighting{Grant{t, workspace}, time.Now()})
 	}
 	return t, err
 }
@@ -129,6 +127,15 @@ func (s *Store) recall(hash [sha256.Size]byte) (_ Grant, fresh bool) {
 	defer s.mu.Unlock()
 	seen, _ := s.recent.Get(hash)
 	return seen.grant, time.Since(seen.at) < Freshness
+}
+
+// note keeps the later sighting, so that a slow lookup cannot undo a revocation.
+func (s *Store) note(hash [sha256.Size]byte, seen sighting) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if last, _ := s.recent.Get(hash); !seen.at.Before(last.at) {
+		s.recent.Put(hash, seen, 1)
+	}
 }
 
 func (s *Store) look(ctx context.Context, secret string, hash [sha256.Size]byte) (Grant, error) {
@@ -157,9 +164,7 @@ func (s *Store) look(ctx context.Context, secret string, hash [sha256.Size]byte)
 			return Grant{}, ErrUnknown
 		}
 		grant := Grant{t, string(workspace)}
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.recent.Put(hash, sighting{grant, asked}, 1)
+		s.note(hash, sighting{grant, asked})
 		return grant, nil
 	})
 }
