@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -77,12 +78,10 @@ func (c *Coordinator) Checkpoint(ctx context.Context, workspace string) (string,
 // Prove returns an entry's inclusion proof, in a fixed number of queries. It
 // prefers a checkpoint that witnesses have cosigned.
 func (c *Coordinator) Prove(ctx context.Context, workspace string, seq int64) (*proof.Inclusion, error) {
-	e, err := c.entry(ctx, workspace, seq)
-	if err != nil {
-		return nil, err
-	}
+	e, missing := c.entry(ctx, workspace, seq)
 	checkpoint, signed, err := c.sign(ctx, workspace)
-	if err != nil {
+	// That the log has gone back is the better reason why an entry is missing.
+	if err := cmp.Or(err, missing); err != nil {
 		return nil, err
 	}
 	if witnessed, cosigned, err := c.cosigned(ctx, workspace, seq+1); err != nil {
@@ -159,6 +158,10 @@ func (c *Coordinator) verifyReceipt(ctx context.Context, workspace string, q rul
 }
 
 func (c *Coordinator) writeStatements(ctx context.Context, w io.Writer, workspace string, q rules.Statements) error {
+	// A log that has gone back gets no signature of any kind.
+	if _, _, err := c.sign(ctx, workspace); err != nil {
+		return err
+	}
 	const opening = `{"note":"Signed with the key at /log-key, and sent nowhere: chapd is not a registered SCITT service.","statements":[`
 	if _, err := io.WriteString(w, opening); err != nil {
 		return err

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"sync"
@@ -15,6 +16,8 @@ import (
 
 	"golang.org/x/mod/sumdb/tlog"
 
+	"github.com/chapd/chapd/internal/cache"
+	"github.com/chapd/chapd/internal/durable"
 	"github.com/chapd/chapd/log/proof"
 	"github.com/chapd/chapd/log/store"
 )
@@ -26,11 +29,16 @@ type Notary struct {
 	signer  *proof.Signer
 	dataDir string
 	stripes [16]sync.Mutex
+
+	mu sync.Mutex
+	// floors holds the size below which a workspace's log is in doubt.
+	floors *cache.Cache[string, int64]
 }
 
 // Open returns the notary whose memory is in dataDir.
 func Open(dataDir string, signer *proof.Signer) (*Notary, error) {
-	return &Notary{signer: signer, dataDir: dataDir}, os.MkdirAll(filepath.Join(dataDir, folder), 0o700)
+	n := &Notary{signer: signer, dataDir: dataDir, floors: cache.New[string, int64](16 << 10)}
+	return n, os.MkdirAll(filepath.Join(dataDir, folder), 0o700)
 }
 
 // A Fork is a log that does not extend the last checkpoint signed for it.
@@ -73,7 +81,33 @@ func (n *Notary) Vouch(workspace string, tree *proof.Tree, hashes tlog.HashReade
 	if err != nil {
 		return err
 	}
-	return extends(workspace, tree, last, hashes)
+	return n.judge(workspace, tree, last, hashes)
+}
+
+// Doubts reports whether this notary has lately signed more of a log than size
+// entries, or found it forked. It reads nothing, so every append can ask whether
+// it is time for [Notary.Vouch].
+func (n *Notary) Doubts(workspace string, size int64) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	floor, _ := n.floors.Get(workspace)
+	return size < floor
+}
+
+func (n *Notary) setFloor(workspace string, size int64) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.floors.Put(workspace, size, 1)
+}
+
+func (n *Notary) judge(workspace string, tree *proof.Tree, last proof.Checkpoint, hashes tlog.HashReader) error {
+	err := extends(workspace, tree, last, hashes)
+	if _, forked := errors.AsType[*Fork](err); forked {
+		n.setFloor(workspace, math.MaxInt64)
+	} else if err == nil {
+		n.setFloor(workspace, last.Size)
+	}
+	return err
 }
 
 func extends(workspace string, tree *proof.Tree, last proof.Checkpoint, hashes tlog.HashReader) error {
@@ -109,7 +143,7 @@ func (n *Notary) Sign(workspace string, hashes tlog.HashReader, latest func() (t
 	}
 	tree, imported, err := latest()
 	if err == nil {
-		err = extends(workspace, &tree, last, hashes)
+		err = n.judge(workspace, &tree, last, hashes)
 	}
 	if err != nil {
 		return proof.Checkpoint{}, "", err
@@ -122,6 +156,7 @@ func (n *Notary) Sign(workspace string, hashes tlog.HashReader, latest func() (t
 	if err != nil {
 		return proof.Checkpoint{}, "", err
 	}
+	n.setFloor(workspace, checkpoint.Size)
 	return checkpoint, signed, nil
 }
 
@@ -156,7 +191,7 @@ func (n *Notary) remember(workspace, signed string) error {
 	if err := os.Rename(path+".new", path); err != nil {
 		return err
 	}
-	return flush(filepath.Dir(path))
+	return durable.SyncDir(filepath.Dir(path))
 }
 
 func flush(path string) error {
