@@ -1,9 +1,11 @@
 package coordinator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
+	"net"
 	"net/http"
 	"sync"
 	"time"
@@ -59,6 +61,15 @@ type errand struct {
 	witness   int
 }
 
+// contact is the errand of reaching the witness at all, for any workspace.
+func (e errand) contact() errand { return errand{witness: e.witness} }
+
+// A request is an errand that is due, with the size that its witness cosigned last.
+type request struct {
+	errand
+	size int64
+}
+
 type setback struct {
 	pause time.Duration
 	until time.Time
@@ -74,20 +85,20 @@ func newGatherer(c *Coordinator) *gatherer {
 
 // gather visits each workspace that some witness has not cosigned up to its head.
 func (g *gatherer) gather(ctx context.Context) error {
-	behind := map[string]map[int]int64{} // the size that each witness cosigned last
-	var e errand
-	var size int64
+	behind := map[string][]request{}
+	var r request
 	rows, _ := g.pool.Query(ctx, `
 		SELECT w.workspace, n.position - 1, coalesce(c.size, 0)
 		FROM workspaces w CROSS JOIN unnest($2::text[]) WITH ORDINALITY AS n (witness, position)
 		LEFT JOIN cosigned c ON (c.workspace, c.log_key, c.witness) = (w.workspace, $1, n.witness)
 		WHERE coalesce(c.size, 0) < w.size`, g.LogKey(), g.names)
-	if _, err := pgx.ForEachRow(rows, []any{&e.workspace, &e.witness, &size}, func() error {
-		if time.Now().After(g.setbacks[e].until) {
-			if behind[e.workspace] == nil {
-				behind[e.workspace] = map[int]int64{}
-			}
-			behind[e.workspace][e.witness] = size
+	if _, err := pgx.ForEachRow(rows, []any{&r.workspace, &r.witness, &r.size}, func() error {
+		switch {
+		case g.resting(r.errand) || g.resting(r.contact()):
+		case g.failing(r.contact()):
+			g.probe(ctx, r)
+		default:
+			behind[r.workspace] = append(behind[r.workspace], r)
 		}
 		return nil
 	}); err != nil {
@@ -95,17 +106,30 @@ func (g *gatherer) gather(ctx context.Context) error {
 	}
 	var visits errgroup.Group
 	visits.SetLimit(4)
-	for workspace, sizes := range behind {
-		visits.Go(func() error { return g.visit(ctx, workspace, sizes) })
+	for workspace, requests := range behind {
+		visits.Go(func() error { return g.visit(ctx, workspace, requests) })
 	}
 	return visits.Wait()
 }
 
-func (g *gatherer) visit(ctx context.Context, workspace string, sizes map[int]int64) error {
+// probe finds out whether a silent witness is back, and nobody waits for it. The
+// next round asks again, so that its cosignature joins those of the others.
+func (g *gatherer) probe(ctx context.Context, r request) {
+	g.backOff(r.contact(), witnessTimeout)
+	g.workers.Go(func() {
+		if checkpoint, signed, err := g.sign(ctx, r.workspace); err != nil {
+			g.note(ctx, r.errand, err)
+		} else {
+			g.ask(ctx, r, checkpoint, signed)
+		}
+	})
+}
+
+func (g *gatherer) visit(ctx context.Context, workspace string, requests []request) error {
 	checkpoint, signed, err := g.sign(ctx, workspace)
 	if err != nil {
-		for witness := range sizes {
-			g.note(ctx, errand{workspace, witness}, err)
+		for _, r := range requests {
+			g.note(ctx, r.errand, err)
 		}
 		return nil //nolint:nilerr // noted, and tried again after a pause
 	}
@@ -114,13 +138,14 @@ func (g *gatherer) visit(ctx context.Context, workspace string, sizes map[int]in
 		cosigned = gathered
 	}
 	var names []string
-	for witness, size := range sizes {
-		w := g.config.Witnesses[witness]
-		lines, err := w.Key.Cosign(ctx, &http.Client{Timeout: witnessTimeout}, w.URL, signed, size, func(from int64) (tlog.TreeProof, error) {
-			return tlog.ProveTree(checkpoint.Size, from, store.Hashes(ctx, g.pool, workspace))
-		})
-		if g.note(ctx, errand{workspace, witness}, err); err == nil {
-			cosigned, names = cosigned+lines, append(names, g.names[witness])
+	for _, r := range requests {
+		key := g.config.Witnesses[r.witness].Key
+		if _, lacking := key.Cosigned(cosigned); lacking == nil { // another server was first
+			names = append(names, key.Name())
+		} else if g.failing(r.contact()) {
+			continue
+		} else if lines := g.ask(ctx, r, checkpoint, signed); lines != "" {
+			cosigned, names = cosigned+lines, append(names, key.Name())
 		}
 	}
 	_, err = g.pool.Exec(ctx, `
@@ -130,18 +155,48 @@ func (g *gatherer) visit(ctx context.Context, workspace string, sizes map[int]in
 	return err
 }
 
+// ask returns a witness's cosignature, or notes why there is none and returns "".
+func (g *gatherer) ask(ctx context.Context, r request, checkpoint proof.Checkpoint, signed string) string {
+	w := g.config.Witnesses[r.witness]
+	lines, err := w.Key.Cosign(ctx, &http.Client{Timeout: witnessTimeout}, w.URL, signed, r.size, func(from int64) (tlog.TreeProof, error) {
+		return tlog.ProveTree(checkpoint.Size, from, store.Hashes(ctx, g.pool, r.workspace))
+	})
+	if _, silent := errors.AsType[net.Error](err); !silent {
+		g.note(ctx, r.contact(), nil)
+		g.note(ctx, r.errand, err)
+	} else if !g.failing(r.contact()) {
+		g.note(ctx, r.contact(), err)
+	}
+	return lines
+}
+
 // note backs off from an errand that failed, and logs the first failure.
 func (g *gatherer) note(ctx context.Context, e errand, err error) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	last, failing := g.setbacks[e]
 	if err == nil {
+		g.mu.Lock()
+		defer g.mu.Unlock()
 		delete(g.setbacks, e)
 		return
 	}
-	if !failing && ctx.Err() == nil {
-		slog.Warn("no cosignature; trying again", "witness", g.names[e.witness], "workspace", e.workspace, "error", err)
+	if !g.failing(e) && ctx.Err() == nil {
+		slog.Warn("no cosignature; trying again", "witness", g.names[e.witness], "workspace", cmp.Or(e.workspace, "*"), "error", err)
 	}
-	pause := min(max(2*last.pause, witnessInterval), witnessBackoff)
-	g.setbacks[e] = setback{pause, time.Now().Add(pause)}
+	g.backOff(e, 0)
 }
+
+// backOff doubles an errand's pause, which starts after delay.
+func (g *gatherer) backOff(e errand, delay time.Duration) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	pause := min(max(2*g.setbacks[e].pause, witnessInterval), witnessBackoff)
+	g.setbacks[e] = setback{pause, time.Now().Add(delay + pause)}
+}
+
+func (g *gatherer) setback(e errand) setback {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.setbacks[e]
+}
+
+func (g *gatherer) failing(e errand) bool { return g.setback(e).pause > 0 }
+func (g *gatherer) resting(e errand) bool { return time.Now().Before(g.setback(e).until) }
