@@ -1,0 +1,188 @@
+package server_test
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/chapd/chapd/coordinator/rules"
+	"github.com/chapd/chapd/internal/chapdtest"
+	"github.com/chapd/chapd/rpc/client"
+)
+
+var (
+	readRoutes = []string{
+		"GET W", "HEAD W", "GET W/audit", "GET W/audit/0", "GET W/audit/0/proof", "GET W/audit/0/receipt", "GET W/checkpoint",
+		"GET W/consistency?from=1", "GET W/events", "GET W/api/tasks", "GET W/api/reviews", "GET W/api/whispers",
+		"GET W/api/deliberations", "GET W/api/entries", "GET W/api/chain",
+	}
+	adminRoutes     = []string{"PUT W/audit", "POST W/tokens", "GET W/tokens", "DELETE W/tokens/00"}
+	unknownRoutes   = []string{"GET W/", "GET W/later", "POST W/later/still", "DELETE W", "PATCH W/audit/0", "OPTIONS W/audit"}
+	workspaceRoutes = slices.Concat(readRoutes, adminRoutes, unknownRoutes, []string{"POST W/chap", "GET W/chap", "GET W/api/tasks/t?wait=1s"})
+	serverRoutes    = []string{"POST /chap", "GET /chap", "GET /whoami", "GET /workspaces", "GET /workspaces/", "GET /later"}
+)
+
+func withToken(c *client.Client, token string) *client.Client {
+	other := *c
+	other.Token = token
+	return &other
+}
+
+func newAuditor(t *testing.T, s *chapdtest.Server, workspace string) *client.Client {
+	admin := s.Client(workspace, "")
+	return withToken(admin, succeed(admin.CreateToken(t.Context(), client.Token{Auditor: true}))(t).Secret)
+}
+
+func wantStatus(t *testing.T, c *client.Client, status int, routes ...string) {
+	t.Helper()
+	for _, route := range routes {
+		if got := send(t, c, route, "{}"); got.status != status {
+			t.Errorf("%s in %s with token %.20q: %d %s, want %d", route, c.Workspace, c.Token, got.status, got.body, status)
+		}
+	}
+}
+
+func TestAccess(t *testing.T) {
+	t.Parallel()
+	s := chapdtest.Serve(t, "--auth", "token")
+	agent, stranger := newWorkspace(t, s, "ours"), newWorkspace(t, s, "theirs")
+	admin, auditor := s.Client("ours", ""), newAuditor(t, s, "ours")
+
+	t.Run("without a valid token every route is closed", func(t *testing.T) {
+		ourName, _, _ := strings.Cut(agent.Token, ".")
+		_, theirSecret, _ := strings.Cut(stranger.Token, ".")
+		for _, token := range []string{"", "wrong", "chapd_.", agent.Token + "A", ourName + "." + theirSecret, admin.Token[1:]} {
+			c := withToken(agent, token)
+			wantStatus(t, c, http.StatusUnauthorized, slices.Concat(workspaceRoutes, serverRoutes)...)
+			if _, err := c.Dial(t.Context()); statusOf(err) != http.StatusUnauthorized {
+				t.Errorf("a WebSocket with token %q: %v", token, err)
+			}
+		}
+		if got := send(t, withToken(agent, ""), "GET W?token="+agent.Token, ""); got.header.Get("WWW-Authenticate") != "Bearer" {
+			t.Errorf("a token in the query: %+v", got)
+		}
+	})
+
+	t.Run("the open routes name no workspace or participant", func(t *testing.T) {
+		for _, path := range []string{"/", "/healthz", "/readyz", "/metrics", "/log-key", "/log-keys"} {
+			if body := get(t, withToken(agent, ""), path); strings.Contains(body, "theirs") || strings.Contains(body, agent.As) {
+				t.Errorf("%s shows:\n%s", path, body)
+			}
+		}
+	})
+
+	t.Run("a token opens one workspace, and does not tell which others exist", func(t *testing.T) {
+		for _, c := range []*client.Client{agent, auditor} {
+			wantStatus(t, c, http.StatusOK, readRoutes...)
+			wantStatus(t, c, http.StatusForbidden, adminRoutes...)
+			for _, workspace := range []string{"theirs", "absent", "OURS", "ours%2F..%2Ftheirs"} {
+				wantStatus(t, &client.Client{Server: s.URL, Workspace: workspace, Token: c.Token}, http.StatusForbidden, workspaceRoutes...)
+			}
+			if list := get(t, c, "/workspaces"); !strings.Contains(list, `"ours"`) || strings.Contains(list, "theirs") {
+				t.Errorf("the list of workspaces: %s", list)
+			}
+		}
+		wantStatus(t, admin, http.StatusOK, append(readRoutes, "GET W/tokens")...)
+	})
+
+	t.Run("whoami", func(t *testing.T) {
+		for c, want := range map[*client.Client]client.Identity{
+			admin:   {Role: "admin"},
+			auditor: {Role: "auditor", Workspace: "ours"},
+			agent:   {Role: "participant", Workspace: "ours", Participant: "agent:bot"},
+		} {
+			if got := succeed(c.WhoAmI(t.Context()))(t); got != want {
+				t.Errorf("got %+v, want %+v", got, want)
+			}
+		}
+	})
+
+	t.Run("each role has the same powers on every transport", func(t *testing.T) {
+		const task = `"kind":"note","input":{},"assignee":"agent:bot"`
+		for i, c := range []struct {
+			who            *client.Client
+			method, params string
+			forbidden      string
+		}{
+			{agent, "task.create", task + `,"from":"agent:bot"`, ""},
+			{agent, "audit.read", `"from":"agent:bot"`, ""},
+			{agent, "audit.read", ``, ""},
+			{agent, "task.create", task, "speaks only as agent:bot"},
+			{agent, "task.create", task + `,"from":["agent:bot"]`, "speaks only as"},
+			{agent, "task.create", task + `,"from":"agent:bot "`, "speaks only as"},
+			{agent, "task.create", task + `,"From":"agent:bot","from":"human:ann"`, "speaks only as"},
+			{agent, "participant.join", `"type":"human","from":"human:ann"`, "speaks only as"},
+			{agent, "audit.read", `"from":"human:ann"`, "speaks only as"},
+			{agent, "task.create", task + `,"from":"agent:bot","workspace":"theirs"`, `"ours" alone`},
+			{agent, "audit.read", `"workspace":"theirs"`, `"ours" alone`},
+			{agent, "participant.join", `"type":"agent","from":"agent:bot","workspace":"new"`, `"ours" alone`},
+			{agent, "workspace.create", `"from":"agent:bot"`, "only the admin token"},
+			{auditor, "audit.read", ``, ""},
+			{auditor, "audit.verify_chain", ``, ""},
+			{auditor, "audit.read", `"workspace":"theirs"`, `"ours" alone`},
+			{auditor, "task.create", task + `,"from":"agent:bot"`, "only reads"},
+			{auditor, "task.create", task, "only reads"},
+			{auditor, "workspace.create", ``, "only reads"},
+			{admin, "audit.read", `"workspace":"theirs"`, ""},
+			{admin, "task.create", task + `,"from":"agent:bot"`, "cannot speak as a participant"},
+			{admin, "task.create", task, "cannot speak as a participant"},
+			{admin, "participant.join", `"type":"human","from":"human:ann"`, "cannot speak as a participant"},
+			{admin, "workspace.create", `"workspace":"new","from":"human:ann"`, "cannot speak as a participant"},
+		} {
+			t.Run(fmt.Sprint(i, " ", c.method), func(t *testing.T) {
+				before, params := get(t, admin, "/workspaces"), jsontext.Value("{"+c.params+"}")
+				caller := &client.Client{Server: s.URL, Workspace: "ours", Token: c.who.Token}
+				socket := succeed(caller.Dial(t.Context()))(t)
+				defer socket.Close()
+				overSocket, posted := socket.Call(t.Context(), c.method, params, nil), caller.Call(t.Context(), c.method, params, nil)
+				if c.forbidden == "" {
+					check(t, overSocket)
+					check(t, posted)
+					return
+				}
+				wantRefusal(t, overSocket, rules.CodeNotAuthorised)
+				if statusOf(posted) != http.StatusForbidden || !strings.Contains(posted.Error(), c.forbidden) {
+					t.Errorf("got %v, want 403 and %q", posted, c.forbidden)
+				}
+				if after := get(t, admin, "/workspaces"); after != before {
+					t.Errorf("the logs went from %s to %s", before, after)
+				}
+			})
+		}
+	})
+}
+
+func TestRateLimitIsForEachToken(t *testing.T) {
+	t.Parallel()
+	s := chapdtest.Serve(t, "--auth", "token", "--rate-limit", "5")
+	agent := newWorkspace(t, s, "w")
+	other, size := s.Client("w", "agent:other"), int64(2)
+	socket := succeed(agent.Dial(t.Context()))(t)
+	defer socket.Close()
+	for name, attempt := range map[string]func() error{
+		"HTTP": func() error { return write(t, agent) },
+		"WebSocket": func() error {
+			return socket.Call(t.Context(), "task.create", jsontext.Value(`{"kind":"note","input":{},"assignee":"agent:bot"}`), nil)
+		},
+	} {
+		err := attempt()
+		for limit := size + 1000; err == nil && size < limit; err = attempt() {
+			size++
+		}
+		if err == nil || !strings.Contains(err.Error(), "5 requests a second") {
+			t.Fatalf("over %s: %v", name, err)
+		}
+	}
+	await(t, "429 with Retry-After", func() bool {
+		got := send(t, agent, "GET /whoami", "")
+		return got.status == http.StatusTooManyRequests && got.header.Get("Retry-After") != ""
+	})
+	if got := succeed(other.Describe(t.Context()))(t).AuditCount; got != size {
+		t.Errorf("the log has %d entries, and %d were acknowledged", got, size)
+	}
+	await(t, "the limit to lift", func() bool { return write(t, agent) == nil })
+}
