@@ -2,6 +2,7 @@ package server_test
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"net/http"
@@ -22,7 +23,10 @@ import (
 	"github.com/chapd/chapd/rpc/client"
 )
 
-func TestMain(m *testing.M) { pgtest.Main(m) }
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "6") // these tests mostly wait; -parallel still wins
+	pgtest.Main(m)
+}
 
 // patience bounds what should happen within seconds.
 const patience = 30 * time.Second

@@ -79,10 +79,11 @@ func TestTokens(t *testing.T) {
 
 	t.Run("so does expiry", func(t *testing.T) {
 		t.Parallel()
-		token := succeed(admin.CreateToken(t.Context(), client.Token{Auditor: true, Expires: time.Now().Add(4 * time.Second)}))(t)
+		token := succeed(admin.CreateToken(t.Context(), client.Token{Auditor: true, Expires: time.Now().Add(time.Hour)}))(t)
 		c := through(second, withToken(admin, token.Secret))
-		holdOpen(t, c, task)()
-		if time.Now().Before(token.Expires) {
+		ended := holdOpen(t, c, task)
+		sql(t, first, fmt.Sprintf(`UPDATE tokens SET expires = expires - interval '59 minutes 57 seconds' WHERE id = '%s'`, token.ID))
+		if ended(); time.Until(token.Expires) > time.Hour-3*time.Second {
 			t.Error("the token ended early")
 		}
 		wantStatus(t, c, http.StatusUnauthorized, "GET W")
