@@ -8,6 +8,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/chapd/chapd/internal/pgtest"
 )
 
 // A caughtCall is a call whose write a proxy holds back.
@@ -120,17 +122,30 @@ func TestNothingIsWrittenWhileTheDatabaseIsDown(t *testing.T) {
 func TestOthersGoOnWhileAServerIsFrozenWithAHeadRow(t *testing.T) {
 	t.Parallel()
 	const sync = 5 // bytes in the message that ends a write
+	direct := func(t *testing.T) (*rig, string) {
+		r := newRig(t)
+		return r, r.url
+	}
+	pooled := func(t *testing.T) (*rig, string) {
+		r, cluster := newClusterRig(t)
+		r.url = pgtest.Bouncer(t, r.url)
+		return r, cluster.URL()
+	}
 	for _, test := range []struct {
 		name string
 		on   path
 		send func(*write)
+		rig  func(*testing.T) (r *rig, direct string)
 	}{
-		{"between statements", locking, func(*write) {}},
-		{"within a message", locking, func(w *write) { w.sendAllBut(len(w.unsent) / 2) }},
-		{"before the end of a lone write", alone, func(w *write) { w.sendAllBut(sync) }},
+		{"between statements", locking, func(*write) {}, direct},
+		{"within a message", locking, func(w *write) { w.sendAllBut(len(w.unsent) / 2) }, direct},
+		{"before the end of a lone write", alone, func(w *write) { w.sendAllBut(sync) }, direct},
+		{"behind PgBouncer", locking, func(*write) {}, pooled},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			c := newRig(t).catchCall(test.on)
+			r, url := test.rig(t)
+			c := r.catchCall(test.on)
+			r.url = url
 			c.server.Signal(syscall.SIGSTOP)
 			test.send(c.write)
 			db := connect(t, c.url)

@@ -59,6 +59,17 @@ func TestConcurrentCallsMakeOneChain(t *testing.T) {
 	}
 }
 
+// Under load, servers soon lock the heads. This is the first that one hears of another.
+func TestLoneServerRefusesNothingOnStaleState(t *testing.T) {
+	r := newRig(t)
+	lone, other := r.serve(), r.serve()
+	w := r.open(lone, "shop")
+	task := r.must(lone, w.create("order")).field("task_id")
+	r.must(other, w.request(task, "draft", ""))
+	r.must(lone, w.approve(ann, task, "draft"))
+	r.audit(lone)
+}
+
 func TestFollowerSeesEachEntryOnceAmongRollbacks(t *testing.T) {
 	const clients, calls = 8, 20
 	r := newRig(t)
