@@ -13,7 +13,7 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
-	"net/url"
+	"strings"
 	"sync"
 	"time"
 
@@ -158,28 +158,32 @@ func (s *Sender) store(ctx context.Context, c cursor, hold time.Duration) error 
 	return err
 }
 
-var client = &http.Client{
-	Timeout:       timeout,
-	Transport:     &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: workers, IdleConnTimeout: time.Minute},
-	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-}
+// transport is used with no client, so that no redirect is followed, or quoted in an error.
+var transport = &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: workers, IdleConnTimeout: time.Minute}
 
+// deliver keeps the endpoint's URL, which is often a secret, out of its errors.
 func (s *Sender) deliver(ctx context.Context, e *event) error {
 	body, err := json.Marshal(e)
 	if err != nil {
 		return err
 	}
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("the endpoint did not answer within %v", timeout))
+	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, s.URL, bytes.NewReader(body))
 	if err != nil {
-		return withoutURL(err)
+		return errors.New("the endpoint's URL is not valid")
+	}
+	if user := request.URL.User; user != nil {
+		password, _ := user.Password()
+		request.SetBasicAuth(user.Username(), password)
 	}
 	mac := hmac.New(sha256.New, []byte(s.Secret))
 	mac.Write(body)
 	request.Header.Set("Content-Type", "application/json")
 	request.Header.Set("X-Chap-Signature", fmt.Sprintf("sha256=%x", mac.Sum(nil)))
-	response, err := client.Do(request)
+	response, err := transport.RoundTrip(request)
 	if err != nil {
-		return withoutURL(err)
+		return errors.New(strings.ReplaceAll(err.Error(), request.URL.Hostname(), "[host]"))
 	}
 	defer response.Body.Close()
 	_, _ = io.CopyN(io.Discard, response.Body, 64<<10)
@@ -187,12 +191,4 @@ func (s *Sender) deliver(ctx context.Context, e *event) error {
 		return fmt.Errorf("the endpoint answered %d", response.StatusCode)
 	}
 	return nil
-}
-
-// withoutURL keeps an address, which is often a secret, out of the log.
-func withoutURL(err error) error {
-	if failure, ok := errors.AsType[*url.Error](err); ok {
-		return failure.Err
-	}
-	return err
 }
