@@ -64,6 +64,8 @@ func (c *callCommand) params() (params []byte, err error) {
 		if params, err = textfile.Read(file, 4*rules.MaxCallBytes); err != nil {
 			return nil, err
 		}
+	} else if strings.HasSuffix(file, ".json") {
+		return nil, fmt.Errorf("params must be a JSON object; to read it from a file, write @%s", file)
 	}
 	if params, err = log.Canonical(params); err != nil {
 		return nil, fmt.Errorf("params: %w (code -32602)", err)

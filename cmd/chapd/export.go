@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bufio"
 	"context"
 	"fmt"
 	"io"
@@ -8,10 +9,11 @@ import (
 
 	"golang.org/x/term"
 
-	"bufio"
 	"github.com/chapd/chapd/internal/plain"
 	"github.com/chapd/chapd/internal/progress"
 )
+
+const exportOpening = `{"format":"`
 
 type exportCommand struct {
 	clientFlags
@@ -22,11 +24,16 @@ func (c *exportCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	export, err := reader.Export(ctx)
+	body, err := reader.Export(ctx)
 	if err != nil {
 		return err
 	}
-	defer export.Close()
+	defer body.Close()
+	// A proxy's sign-in page must not pass for a backup.
+	export := bufio.NewReader(body)
+	if start, _ := export.Peek(len(exportOpening)); string(start) != exportOpening {
+		return fmt.Errorf("%s did not answer with an export: is it a chapd server?", reader.Server)
+	}
 	if term.IsTerminal(int(os.Stdout.Fd())) {
 		err = showLines(export)
 	} else {
