@@ -3,6 +3,7 @@ package coordinator
 import (
 	"context"
 	"math"
+	"slices"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -60,24 +61,26 @@ func (p Paging) start() int64 {
 	return -1
 }
 
-// A viewing is a stored state that fetches, with any entry, those that the next
-// records are likely to need.
+// A viewing is a stored state that fetches, with an entry, as many as fit in a
+// page of those that the next records are likely to need.
 type viewing struct {
 	stored
+	// upcoming starts with the record that is being viewed.
 	upcoming []rules.Record
 	entries  map[int64]log.Entry
 }
 
 func (v *viewing) Entry(seq int64) (log.Entry, error) {
-	if len(v.entries) == 0 && len(v.upcoming) > 0 {
+	if _, ok := v.entries[seq]; !ok && slices.Contains(v.upcoming[0].Shown(), seq) {
 		var seqs []int64
 		for _, record := range v.upcoming {
-			seqs = append(seqs, record.Created, record.Queued)
+			seqs = append(seqs, record.Shown()...)
 		}
-		entries, err := store.Some(v.ctx, v.db, v.workspace, seqs)
+		entries, err := store.Some(v.ctx, v.db, v.workspace, seqs[slices.Index(seqs, seq):])
 		if err != nil {
 			return log.Entry{}, err
 		}
+		clear(v.entries)
 		for _, e := range entries {
 			v.entries[e.Seq] = e
 		}
@@ -88,21 +91,30 @@ func (v *viewing) Entry(seq int64) (log.Entry, error) {
 	return v.stored.Entry(seq)
 }
 
-// browse returns a page of the views of a shelf's records. view returns nil to pass one over.
-func browse[V any](ctx context.Context, c *Coordinator, workspace string, from shelf, paging Paging,
+// A source gives records in order of position, up to shelfChunk at a time.
+type source interface {
+	chunk(from stored, past int64, reverse bool) ([]rules.Record, error)
+	position(rules.Record) int64
+}
+
+func (s shelf) chunk(from stored, past int64, reverse bool) ([]rules.Record, error) {
+	return from.page(s, past, reverse, shelfChunk)
+}
+
+// browse returns a page of the views of a source's records. view returns nil to pass one over.
+func browse[V any](ctx context.Context, c *Coordinator, workspace string, from source, paging Paging,
 	view func(state rules.State, w *rules.Workspace, data []byte) (*V, error),
 ) (*Page, error) {
 	h, err := c.head(ctx, workspace)
 	if err != nil {
 		return nil, err
 	}
-	page, state := &Page{}, &viewing{stored: stored{ctx, c.pool, workspace}}
+	page, state := &Page{}, &viewing{stored: stored{ctx, c.pool, workspace}, entries: map[int64]log.Entry{}}
 	for past := paging.start(); ; {
-		records, err := state.page(from, past, paging.NewestFirst, shelfChunk)
+		records, err := from.chunk(state.stored, past, paging.NewestFirst)
 		if err != nil {
 			return nil, err
 		}
-		state.entries = map[int64]log.Entry{}
 		for i, record := range records {
 			past, state.upcoming = from.position(record), records[i:]
 			item, err := view(state, &h.Workspace, record.Data)
@@ -156,7 +168,7 @@ func (c *Coordinator) Tasks(ctx context.Context, workspace string, f rules.TaskF
 
 // Reviews lists each [rules.PendingReview] that matches, and counts all that are open.
 func (c *Coordinator) Reviews(ctx context.Context, workspace, reviewer, search string, paging Paging) (_ *Page, open int64, _ error) {
-	page, err := browse(ctx, c, workspace, shelf{kind: rules.KindTask}, paging,
+	page, err := browse(ctx, c, workspace, openReviews(search), paging,
 		func(state rules.State, w *rules.Workspace, data []byte) (*rules.PendingReview, error) {
 			return rules.ViewPending(state, w, data, reviewer, search)
 		})

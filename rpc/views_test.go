@@ -68,8 +68,10 @@ func TestSearchNeedsEveryWordInWhatIsShown(t *testing.T) {
 	revised := w.request(w.create(`a\"b`, "null"), `"first draft"`)
 	w.call(ann, "decide.reject", onTask(revised), `"request_revision":true`).accepted()
 	w.call(bot, "task.complete", onTask(revised), `"output":"second draft, 300 \u212a"`).accepted()
+	city := w.submit(`{"city":"İzmir","note":"Привет a/b_c"}`)
 	for search, want := range map[string][]string{
-		" ": {refund, revised}, bot: {refund, revised}, revised: {revised}, `A"B`: {revised},
+		" ": {refund, revised, city}, bot: {refund, revised, city}, "izmir": {city}, "пРИВЕТ": {city}, "a/b_c": {city},
+		revised: {revised}, `A"B`: {revised},
 		"REFUND zoë åBERG": {refund}, `"sorry"`: {refund}, `c:\tmp 100%`: {refund}, "second 300 k": {revised},
 		"refund second": nil, "first": nil, "aside": nil, "jsonrpc": nil, "review_requested": nil, "z_ë": nil,
 	} {

@@ -176,6 +176,23 @@ func ViewPending(state State, w *Workspace, data []byte, reviewer, search string
 	return view, r.fault
 }
 
+// Shown lists the entries that the view of a record is likely to ask for, so
+// that those of a page can be fetched together.
+func (r Record) Shown() []int64 {
+	seqs := []int64{r.Created, r.Queued}
+	if r.Kind == KindTask && r.Queued == 0 {
+		t := unpack[task](&reader{}, r.Data) // the view reports a fault
+		if seqs = append(seqs, t.OutputSeq); t.Review != nil {
+			seqs = append(seqs, t.Review.DraftSeq)
+			for _, d := range t.Review.Decisions {
+				seqs = append(seqs, d.Seq)
+			}
+		}
+	}
+	slices.Sort(seqs)
+	return slices.DeleteFunc(slices.Compact(seqs), func(seq int64) bool { return seq == 0 })
+}
+
 func (r *reader) viewRound(round *review) RoundView {
 	view := RoundView{
 		Round: round.Round, Seq: round.DraftSeq, Rule: round.Rule, Needed: round.Rule.needs(round.Reviewers),
