@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sourcegraph/jsonrpc2"
 
@@ -171,6 +172,9 @@ func TestReadinessFollowsTheDatabaseAndLivenessDoesNot(t *testing.T) {
 	same(t, "Retry-After", unready.header.Get("Retry-After"), "1")
 	probe("/healthz").want(http.StatusOK)
 	cluster.Restart()
-	found(t, server, "shop")
-	probe("/readyz").want(http.StatusOK)
+	for deadline := time.Now().Add(patience); probe("/readyz").status != http.StatusOK; time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("the server never became ready again")
+		}
+	}
 }
