@@ -75,7 +75,7 @@ func (b *batch) recall() bool {
 		_, doubtful := b.lane.doubtful[id]
 		base, known := b.lane.heads.Get(id)
 		w.base, w.head = base, base
-		likely = likely && known && !doubtful
+		likely = likely && known && !doubtful && !b.lane.notary.Doubts(id, base.Size)
 	}
 	return likely
 }
@@ -162,6 +162,9 @@ func (b *batch) lock(ctx context.Context, conn *pgxpool.Conn) error {
 // must vouch that the log has not gone back.
 func (b *batch) rebase(w *ledger, current head) {
 	remembered := w.base
+	if b.lane.notary.Doubts(w.workspace, current.Size) {
+		remembered = head{}
+	}
 	if current.batch != 0 && current.batch == remembered.batch {
 		return
 	}

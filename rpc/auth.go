@@ -113,6 +113,24 @@ func (g *gatekeeper) identify(ctx context.Context, authorization string) (caller
 	return caller{client.Identity{Role: role, Workspace: grant.Workspace, Participant: grant.Participant}, grant.ID}, nil
 }
 
+// onEnd calls ended if the token expires or is revoked before ctx ends.
+func (g *gatekeeper) onEnd(ctx context.Context, authorization string, ended func()) {
+	if g.open {
+		return
+	}
+	time.AfterFunc(tokens.Freshness, func() {
+		if ctx.Err() != nil {
+			return
+		}
+		_, err := g.identify(ctx, authorization)
+		if _, refused := errors.AsType[*statusError](err); refused {
+			ended()
+		} else {
+			g.onEnd(ctx, authorization, ended)
+		}
+	})
+}
+
 // admit identifies a caller and counts one request against its token.
 func (g *gatekeeper) admit(ctx context.Context, authorization string) (caller, error) {
 	c, err := g.identify(ctx, authorization)

@@ -54,6 +54,7 @@ func (s *Server) task(w http.ResponseWriter, r *request) (err error) {
 		patience, cancel := context.WithTimeout(r.Context(), wait)
 		defer cancel()
 		defer context.AfterFunc(s.draining, cancel)()
+		s.gatekeeper.onEnd(patience, r.Header.Get("Authorization"), cancel)
 		if task, err = s.coordinator.AwaitTask(r.Context(), r.workspace, r.PathValue("id"), patience.Done()); err == nil {
 			_, err = s.gatekeeper.identify(r.Context(), r.Header.Get("Authorization"))
 		}

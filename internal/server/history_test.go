@@ -75,7 +75,9 @@ func TestARestoredWorkspaceIsFrozen(t *testing.T) {
 				verdict   string
 			}{
 				{"cut", s, 0, "has been cut"},
+				{"cut_to_the_head_last_written_here", unaware, 0, "has been cut"},
 				{"rebuilt", s, 3, "FAILS"},
+				{"rebuilt_longer", s, 4, "FAILS"},
 			} {
 				t.Run(c.workspace, func(t *testing.T) {
 					agent := newWorkspace(t, s, c.workspace)

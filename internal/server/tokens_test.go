@@ -23,7 +23,7 @@ func holdOpen(t *testing.T, c *client.Client, taskID string) (wantEnded func()) 
 	t.Helper()
 	waiter := make(chan string, 1)
 	go func() {
-		response, err := open(t, c, "GET W/api/tasks/"+taskID+"?wait=6s", "")
+		response, err := open(t, c, "GET W/api/tasks/"+taskID+"?wait=5m", "")
 		if err != nil {
 			waiter <- err.Error()
 			return
