@@ -70,6 +70,12 @@ func (c *Coordinator) VerifyChain(ctx context.Context, workspace string) (*Chain
 		return nil, err
 	}
 	var a audit
+	var first *int64
+	if err := c.pool.QueryRow(ctx, `SELECT min(seq) FROM entries WHERE workspace = $1 AND seq < 0`, workspace).Scan(&first); err != nil {
+		return nil, err
+	} else if first != nil {
+		a.find(&log.Break{Seq: *first, Cause: errors.New("lies before the start of the log")})
+	}
 	for from := int64(0); from < h.Size && !a.seqAstray && len(a.findings) < maxFindings; from += verifyChunk {
 		if err := store.Scan(ctx, c.pool, workspace, from, min(from+verifyChunk, h.Size), a.add); err != nil {
 			return nil, fmt.Errorf("reading entries: %w", err)

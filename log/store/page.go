@@ -26,7 +26,7 @@ func Entries(ctx context.Context, db DB, workspace string, f log.Filter, reverse
 	return func(yield func(log.Entry, error) bool) {
 		for f, more := f, true; more && f.FromSeq < f.ToSeq; {
 			where, args := conditions(workspace, f)
-			entries, full, err := page(ctx, db, where, order, pageRows, args...)
+			entries, full, err := page(ctx, db, "entries WHERE "+where, order, pageRows, args...)
 			if err != nil {
 				yield(log.Entry{}, fmt.Errorf("reading entries: %w", err))
 				return
@@ -74,7 +74,7 @@ func conditions(workspace string, f log.Filter) (where string, args []any) {
 }
 
 // page lets PostgreSQL cut the page by size, which it knows without fetching the values.
-func page(ctx context.Context, db DB, where, order string, limit int, args ...any) (entries []log.Entry, full bool, err error) {
+func page(ctx context.Context, db DB, source, order string, limit int, args ...any) (entries []log.Entry, full bool, err error) {
 	size := 0
 	err = Query(ctx, db, func(rows pgx.Rows) error {
 		var e log.Entry
@@ -83,9 +83,9 @@ func page(ctx context.Context, db DB, where, order string, limit int, args ...an
 		return err
 	}, fmt.Sprintf(`
 		SELECT %[1]s FROM (
-			SELECT %[1]s, sum(length(envelope) + coalesce(length(result), 0))
+			SELECT *, sum(length(envelope) + coalesce(length(result), 0))
 				OVER (ORDER BY %[3]s ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before
-			FROM entries WHERE %[2]s ORDER BY %[3]s LIMIT %[4]d
-		) page WHERE coalesce(before, 0) < %[5]d ORDER BY %[3]s`, entryColumns, where, order, limit, pageBytes), args...)
+			FROM %[2]s ORDER BY %[3]s LIMIT %[4]d
+		) page WHERE coalesce(before, 0) < %[5]d ORDER BY %[3]s`, entryColumns, source, order, limit, pageBytes), args...)
 	return entries, len(entries) == limit || size >= pageBytes, err
 }

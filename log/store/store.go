@@ -85,11 +85,12 @@ func indexed(name string) string {
 
 const entryColumns = `seq, arrived, envelope, prev_hash, result`
 
-// scanEntry leaves a prev_hash that is no hash for the chain to find.
+// scanEntry leaves a prev_hash that is no hash, and an infinite time, for the chain and the tree to find.
 func scanEntry(rows pgx.Rows, e *log.Entry, record, result any, more ...any) error {
 	var prev pgtype.DriverBytes
-	err := rows.Scan(append([]any{&e.Seq, &e.Arrived, record, &prev, result}, more...)...)
-	if e.Prev.UnmarshalText(prev) != nil {
+	var arrived pgtype.Timestamptz
+	err := rows.Scan(append([]any{&e.Seq, &arrived, record, &prev, result}, more...)...)
+	if e.Arrived = arrived.Time; e.Prev.UnmarshalText(prev) != nil {
 		e.Prev = log.Digest(prev)
 	}
 	return err
@@ -110,9 +111,12 @@ func Get(ctx context.Context, db DB, workspace string, seq int64) (log.Entry, er
 	return entries[0], nil
 }
 
-// Some returns the first of the named entries, as many as fit in a page.
+// Some returns the first of the named entries in the order given, as many as fit
+// in a page. Each is a probe of its own: for seq = ANY (…) in order, PostgreSQL
+// before 17 walks the workspace's log from its start.
 func Some(ctx context.Context, db DB, workspace string, seqs []int64) ([]log.Entry, error) {
-	entries, _, err := page(ctx, db, `workspace = $1 AND seq = ANY ($2)`, "seq", len(seqs), workspace, seqs)
+	entries, _, err := page(ctx, db, `unnest($2::bigint[]) WITH ORDINALITY AS wanted (at, n),
+		LATERAL (SELECT * FROM entries WHERE workspace = $1 AND seq = at LIMIT 1) e`, "n", len(seqs), workspace, seqs)
 	return entries, err
 }
 
