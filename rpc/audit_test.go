@@ -195,6 +195,7 @@ func TestVerifyChainNamesTheFirstBadSeq(t *testing.T) {
 		"no-hash":        {`UPDATE entries SET prev_hash = '' WHERE @ AND seq = 0`, 0},
 		"arrived":        {`UPDATE entries SET arrived = arrived - interval '1 ms' WHERE @ AND seq = 6`, 6},
 		"microsecond":    {`UPDATE entries SET arrived = arrived + interval '1 us' WHERE @ AND seq = 2`, 2},
+		"endless-time":   {`UPDATE entries SET arrived = 'infinity' WHERE @ AND seq = 2`, 2},
 		"result":         {`UPDATE entries SET result = '{}' WHERE @ AND seq = 5`, 5},
 		"no-result":      {`UPDATE entries SET result = NULL WHERE @ AND seq = 6`, 6},
 		"first-deleted":  {`DELETE FROM entries WHERE @ AND seq = 0`, 0},
@@ -204,6 +205,7 @@ func TestVerifyChainNamesTheFirstBadSeq(t *testing.T) {
 		"moved-away":     {`UPDATE entries SET workspace = 'away' WHERE @ AND seq = 4`, 4},
 		"swapped":        {`UPDATE entries SET seq = -seq WHERE @ AND seq IN (2, 3); UPDATE entries SET seq = 5 + seq WHERE @ AND seq < 0`, 2},
 		"appended":       {`CREATE TEMP TABLE a AS SELECT * FROM entries WHERE @ AND seq = 6; UPDATE a SET seq = 7; INSERT INTO entries TABLE a`, 7},
+		"prepended":      {`CREATE TEMP TABLE p AS SELECT * FROM entries WHERE @ AND seq = 6; UPDATE p SET seq = -1; INSERT INTO entries TABLE p`, -1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := found(t, server, name)
