@@ -120,8 +120,8 @@ func TestFiltersFindEveryMatchInALongLog(t *testing.T) {
 	filings, tasks := busyLog(w)
 	all := w.read().Entries
 	if len(all) != len(filings) {
-t.Fatalf("read %d entries of %d", len(all), len(filings))
-}
+		t.Fatalf("read %d entries of %d", len(all), len(filings))
+	}
 	w.follow("?after=-1").wantSeqs(0, len(all))
 
 	for _, filter := range []filing{

@@ -6,7 +6,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/sourcegraph/jsonrpc2"
 
@@ -172,9 +171,5 @@ func TestReadinessFollowsTheDatabaseAndLivenessDoesNot(t *testing.T) {
 	same(t, "Retry-After", unready.header.Get("Retry-After"), "1")
 	probe("/healthz").want(http.StatusOK)
 	cluster.Restart()
-	for deadline := time.Now().Add(patience); probe("/readyz").status != http.StatusOK; time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("the server never became ready again")
-		}
-	}
+	await(t, "readiness", func() bool { return probe("/readyz").status == http.StatusOK })
 }

@@ -94,6 +94,36 @@ func TestPageOfLargeDraftsEndsEarly(t *testing.T) {
 	sameList(t, "entries", seqs, []int{13, 11, 9, 7, 5})
 }
 
+func TestViewsDoNotWalkTheLog(t *testing.T) {
+	const earlier = 200
+	w := found(t, serve(t), "shop")
+	for range earlier {
+		w.create("k", "1")
+	}
+	w.approve(ann, w.submit("1"))
+	w.submit("2")
+	database := connect(t, w.server)
+	count := func(sql string) (n int) {
+		check(t, database.QueryRow(t.Context(), sql).Scan(&n))
+		return n
+	}
+	rowsRead := func() int { // a session reports its counts as it ends
+		w.server.Kill()
+		await(t, "the server's sessions to end", func() bool {
+			return count(`SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'chapd'`) == 0
+		})
+		return count(`SELECT pg_stat_get_tuples_returned(relid) + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = 'entries'`)
+	}
+	before := rowsRead()
+	w.server.Start()
+	for _, path := range []string{fmt.Sprint("/audit/", earlier), "/api/tasks?state=completed", "/api/reviews?q=refund"} {
+		w.get(path, `"seq":2`)
+	}
+	if read := rowsRead() - before; read == 0 || read >= earlier {
+		t.Errorf("three small answers cost %d rows", read)
+	}
+}
+
 func TestQuestionsAreListedUntilAnswered(t *testing.T) {
 	w := found(t, serve(t), "shop", `"profiles":["core/1.0","whisper/1.0","deliberation/1.0"]`)
 	task := w.create("k", "1")
