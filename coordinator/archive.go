@@ -154,9 +154,9 @@ func (a *archiver) flush() error {
 		return nil
 	}
 	defer a.change.reset()
-	seen := a.head.batch
+	seen := a.head
 	a.head.edge, a.head.batch, a.bytes = a.tree.Edge(), a.change.id, 0
-	if err := a.change.addHead(a.workspace, seen, a.head); err != nil {
+	if err := a.change.addHead(a.workspace, &seen, &a.head); err != nil {
 		return err
 	}
 	return a.write()

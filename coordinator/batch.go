@@ -59,12 +59,12 @@ func (b *batch) run(ctx context.Context, conn *pgxpool.Conn) (sent bool, err err
 	if err == nil {
 		err = b.collect()
 	}
-	wrote := b.change.entries.Len() > 0
-	if err != nil || (b.locked && !wrote) {
+	if err != nil {
 		return false, err
 	}
-	// Without locks even a batch of refusals must be written: it checks that they were judged on the latest state.
-	return wrote, b.change.write(ctx, conn.Conn(), b.locked)
+	// Even a batch that adds nothing commits. That shows that it was judged on the
+	// latest state, and waits until a synchronous standby has that state too.
+	return b.change.entries.Len() > 0, b.change.write(ctx, conn.Conn(), b.locked)
 }
 
 // recall starts each workspace from the head that the lane remembers, and

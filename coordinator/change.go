@@ -5,12 +5,11 @@ import (
 	"encoding/binary"
 	"math"
 	"math/rand/v2"
+	"reflect"
 	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/chapd/chapd/coordinator/rules"
 	"github.com/chapd/chapd/internal/column"
@@ -21,8 +20,6 @@ import (
 
 const appendBatch = `SELECT append_batch($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14,
 	$15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27)`
-
-var allBinary = []int16{1}
 
 // A change is all that one call of append_batch writes, column by column.
 type change struct {
@@ -66,12 +63,15 @@ func (c *change) reset() *change {
 	return c
 }
 
-// addHead moves a head to h, on condition that batch seen was the last to move it.
-func (c *change) addHead(workspace string, seen int64, h head) error {
-	settings, err := json.Marshal(&h.Workspace)
+// addHead moves a head to h, on condition that it is still the one seen.
+func (c *change) addHead(workspace string, seen, h *head) (err error) {
+	var settings []byte
+	if seen.batch == 0 || !reflect.DeepEqual(&seen.Workspace, &h.Workspace) {
+		settings, err = json.Marshal(&h.Workspace)
+	}
 	to := &c.heads
 	to.workspace.Add(workspace)
-	to.seen.Add(seen)
+	to.seen.Add(seen.batch)
 	to.size.Add(h.Size)
 	to.arrived.Add(h.Arrived)
 	to.link.Add(h.Link[:])
@@ -100,32 +100,23 @@ func (c *change) addRecord(workspace string, r rules.Record) {
 // write sends the change, and with it a COMMIT if asked. Outside a transaction
 // it commits by itself.
 func (c *change) write(ctx context.Context, conn *pgx.Conn, thenCommit bool) error {
-	params := append(make([][]byte, 0, 1+len(c.columns)), binary.BigEndian.AppendUint64(nil, uint64(c.id)))
+	params := append(make([][]byte, 0, 1+len(c.columns)), bigint(c.id))
 	for _, column := range c.columns {
 		params = append(params, column.Encode())
 	}
-	var pipeline pgconn.Batch
-	if database.Direct(conn) {
-		if _, err := conn.Prepare(ctx, "append_batch", appendBatch); err != nil { // once for each connection
-			return err
-		}
-		pipeline.ExecPrepared("append_batch", params, allBinary, nil)
-	} else {
-		pipeline.ExecParams(appendBatch, params, nil, allBinary, nil)
-	}
-	if thenCommit {
-		pipeline.ExecParams("COMMIT", nil, nil, nil, nil)
-	}
-	return conn.PgConn().ExecBatch(ctx, &pipeline).Close()
+	_, err := database.Write(ctx, conn, appendBatch, params, thenCommit)
+	return err
 }
+
+func bigint(n int64) []byte { return binary.BigEndian.AppendUint64(nil, uint64(n)) }
 
 // confirm reports whether the change is in the log. It is a write, since a
 // commit whose session was cut can be visible before a synchronous standby has
 // it, and a later commit waits until the standby has both.
-func (c *change) confirm(ctx context.Context, pool *pgxpool.Pool) (bool, error) {
-	tag, err := pool.Exec(ctx, `
+func (c *change) confirm(ctx context.Context, conn *pgx.Conn) (bool, error) {
+	rows, err := database.Write(ctx, conn, `
 		UPDATE workspaces SET size = size
 		WHERE workspace = $1 AND EXISTS (SELECT FROM entries WHERE workspace = $1 AND seq = $2 AND batch = $3)`,
-		c.lastWorkspace, c.lastSeq, c.id)
-	return err == nil && tag.RowsAffected() == 1, err
+		[][]byte{[]byte(c.lastWorkspace), bigint(c.lastSeq), bigint(c.id)}, false)
+	return err == nil && rows == 1, err
 }

@@ -9,8 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgxpool"
-
 	"github.com/chapd/chapd/coordinator/rules"
 	"github.com/chapd/chapd/internal/cache"
 	"github.com/chapd/chapd/internal/database"
@@ -128,15 +126,21 @@ func (l *lane) settle(b *batch) error {
 	again := func() (settled bool, err error) {
 		ctx, cancel := context.WithTimeout(context.Background(), attemptLimit)
 		defer cancel()
-		err = l.pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error { return b.change.write(ctx, conn.Conn(), false) })
+		conn, err := l.pool.Acquire(ctx)
+		if err != nil {
+			return false, err
+		}
+		defer conn.Release()
+		err = b.change.write(ctx, conn.Conn(), false)
 		switch database.Code(err) {
 		case sqlHeadMoved:
-			committed, err := b.change.confirm(ctx, l.pool)
+			committed, err := b.change.confirm(ctx, conn.Conn())
 			if err == nil && !committed {
 				return true, errHeadMoved
 			}
 			return committed, err
 		case sqlLockTimeout:
+			conn.Release()
 			l.evictFrozen(slices.Collect(maps.Keys(b.workspaces)))
 		}
 		return err == nil, err

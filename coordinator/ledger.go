@@ -144,7 +144,7 @@ func (w *ledger) seal(c *change) error {
 	for _, record := range w.changed {
 		c.addRecord(w.workspace, record)
 	}
-	return c.addHead(w.workspace, w.base.batch, w.head)
+	return c.addHead(w.workspace, &w.base, &w.head)
 }
 
 // commit makes the batch's changes known to the lane and to whoever waits for them.

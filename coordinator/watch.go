@@ -12,7 +12,11 @@ import (
 	"github.com/chapd/chapd/coordinator/rules"
 )
 
-const pollInterval = 150 * time.Millisecond
+const (
+	pollInterval = 150 * time.Millisecond
+	// ownCommitLag is how long a lane may take to tell of a commit that a poll has seen.
+	ownCommitLag = 15 * time.Millisecond
+)
 
 // anyEntry is the topic of those who wait for the log to grow. Other topics are task ids.
 const anyEntry = ""
@@ -27,8 +31,18 @@ type watcher struct {
 
 type watched struct {
 	// size is how much of the log the waiters have been told of.
-	size   int64
-	topics map[string]map[chan struct{}]bool
+	size int64
+	// This server alone took the log from ownFrom to ownTo.
+	ownFrom, ownTo int64
+	topics         map[string]map[chan struct{}]bool
+}
+
+// told notes that the waiters know of the log up to size, and so of this
+// server's commits that follow it.
+func (w *watched) told(size int64) {
+	if w.size = max(w.size, size); w.size >= w.ownFrom {
+		w.size = max(w.size, w.ownTo)
+	}
 }
 
 func (w *watched) wake(topic string) {
@@ -74,9 +88,11 @@ func (w *watcher) with(workspace string, use func(*watched)) {
 // appended tells of a commit by this server, which took the log from one size to another.
 func (w *watcher) appended(workspace string, from, to int64, changed map[rules.Key]rules.Record) {
 	w.with(workspace, func(watched *watched) {
-		if watched.size == from {
-			watched.size = to
+		if watched.ownTo != from {
+			watched.ownFrom = from
 		}
+		watched.ownTo = to
+		watched.told(watched.size)
 		watched.wake(anyEntry)
 		for key := range changed {
 			if key.Kind == rules.KindTask {
@@ -88,34 +104,23 @@ func (w *watcher) appended(workspace string, from, to int64, changed map[rules.K
 
 // pollWatched costs one query, and a second if another server has appended.
 func (c *Coordinator) pollWatched(ctx context.Context) error {
-	w := &c.watcher
-	w.mu.Lock()
-	ids := slices.Collect(maps.Keys(w.workspaces))
-	w.mu.Unlock()
-	if len(ids) == 0 {
-		return nil
-	}
 	ctx, cancel := context.WithTimeout(ctx, attemptLimit)
 	defer cancel()
-	var id string
-	var size int64
-	var tasks recordKeys
-	grown := map[string]int64{}
-	rows, _ := c.pool.Query(ctx, `SELECT workspace, size FROM workspaces WHERE workspace = ANY ($1)`, ids)
-	_, err := pgx.ForEachRow(rows, []any{&id, &size}, func() error {
-		w.with(id, func(watched *watched) {
-			if size <= watched.size {
-				return
-			}
-			grown[id] = size
-			for topic := range watched.topics {
-				tasks.add(id, rules.Key{Kind: rules.KindTask, ID: topic})
-			}
-		})
-		return nil
-	})
+	sizes, err := c.watchedSizes(ctx)
 	if err != nil {
 		return err
+	}
+	time.Sleep(ownCommitLag)
+	w := &c.watcher
+	var tasks recordKeys
+	for id, size := range sizes {
+		w.with(id, func(watched *watched) {
+			if size > watched.size {
+				for topic := range watched.topics {
+					tasks.add(id, rules.Key{Kind: rules.KindTask, ID: topic})
+				}
+			}
+		})
 	}
 	found, err := tasks.fetch(ctx, c.pool)
 	if err != nil {
@@ -124,13 +129,31 @@ func (c *Coordinator) pollWatched(ctx context.Context) error {
 	undecided := rules.UndecidedStates()
 	for i, task := range found {
 		w.with(tasks.workspace[i], func(watched *watched) {
-			watched.size = max(watched.size, grown[tasks.workspace[i]])
+			watched.told(sizes[tasks.workspace[i]])
 			if !slices.Contains(undecided, task.State) { // as for anyEntry, which is no task
 				watched.wake(task.ID)
 			}
 		})
 	}
 	return nil
+}
+
+func (c *Coordinator) watchedSizes(ctx context.Context) (map[string]int64, error) {
+	c.watcher.mu.Lock()
+	ids := slices.Collect(maps.Keys(c.watcher.workspaces))
+	c.watcher.mu.Unlock()
+	if len(ids) == 0 {
+		return nil, nil
+	}
+	var id string
+	var size int64
+	sizes := map[string]int64{}
+	rows, _ := c.pool.Query(ctx, `SELECT workspace, size FROM workspaces WHERE workspace = ANY ($1)`, ids)
+	_, err := pgx.ForEachRow(rows, []any{&id, &size}, func() error {
+		sizes[id] = size
+		return nil
+	})
+	return sizes, err
 }
 
 // Watch returns a channel that gets a token whenever the workspace's log may

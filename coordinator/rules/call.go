@@ -3,8 +3,8 @@ package rules
 import (
 	"crypto/rand"
 	"errors"
-	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -165,11 +165,13 @@ func (c *Call) hideCredentials() (err error) {
 	return err
 }
 
-var workspaceID = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.:-]*$`)
-
 // CheckWorkspaceID refuses an id that no workspace can have.
 func CheckWorkspaceID(id string) error {
-	if len(id) > 128 || !workspaceID.MatchString(id) {
+	const marks = "_.:-"
+	alien := func(r rune) bool {
+		return (r < 'a' || r > 'z') && (r < '0' || r > '9') && (r < 'A' || r > 'Z') && !strings.ContainsRune(marks, r)
+	}
+	if id == "" || len(id) > 128 || strings.ContainsFunc(id, alien) || strings.ContainsAny(id[:1], marks) {
 		return invalid("workspace must be a string of 1 to 128 of A-Z a-z 0-9 _ . : - that starts with a letter or digit")
 	}
 	return nil

@@ -91,7 +91,7 @@ func signed(changes ...string) string {
 }
 
 func flat() string {
-	body := edit(`{"type":"decision_receipt","algorithm":"ed25519","kid":"`+key.ID+`","issued_at":"2026-03-01T00:00:00Z","payload":{"decision":"deny","tool":"t"}}`)
+	body := edit(`{"type":"decision_receipt","algorithm":"ed25519","kid":"` + key.ID + `","issued_at":"2026-03-01T00:00:00Z","payload":{"decision":"deny","tool":"t"}}`)
 	return edit(body, "signature", fmt.Sprintf(`"%x"`, ed25519.Sign(key.Key, []byte(body))))
 }
 

@@ -52,7 +52,7 @@ func Open(ctx context.Context, url string) (*pgxpool.Pool, error) {
 	if connection.RuntimeParams["application_name"] == "" {
 		connection.RuntimeParams["application_name"] = "chapd"
 	}
-	config.PingTimeout, config.AfterConnect = time.Second, noteIfDirect
+	config.PingTimeout, config.AfterConnect, connection.OnNotice = time.Second, noteIfDirect, noteIfUnreplicated
 	pool, err := pgxpool.NewWithConfig(ctx, config)
 	if err != nil {
 		return nil, err
@@ -83,20 +83,6 @@ func prepare(ctx context.Context, tx pgx.Tx) error {
 	}
 	return err
 }
-
-const direct = "direct"
-
-// noteIfDirect relies on a pooler making up the process id that it tells its clients.
-func noteIfDirect(ctx context.Context, conn *pgx.Conn) error {
-	var pid uint32
-	err := conn.QueryRow(ctx, `SELECT pg_backend_pid()`, pgx.QueryExecModeExec).Scan(&pid)
-	conn.PgConn().CustomData()[direct] = pid == conn.PgConn().PID()
-	return err
-}
-
-// Direct reports whether a connection has a session of its own, in which a
-// prepared statement lasts. One through a pooler has not.
-func Direct(conn *pgx.Conn) bool { return conn.PgConn().CustomData()[direct] == true }
 
 // Code returns the SQLSTATE of an error from PostgreSQL, or "".
 func Code(err error) string {

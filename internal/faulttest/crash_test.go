@@ -1,10 +1,12 @@
 package faulttest
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/chapd/chapd/internal/chapdtest"
 	"github.com/chapd/chapd/internal/pgtest"
@@ -74,7 +76,15 @@ func TestServersFollowAFailover(t *testing.T) {
 func TestCommitThatTheStandbyLacksIsNotAcknowledged(t *testing.T) {
 	t.Parallel()
 	const waiting = "pg_stat_activity WHERE wait_event = 'SyncRep'"
-	for name, resend := range map[string]bool{"to its caller": false} {
+	const terminate, cancel = "pg_terminate_backend(pid, 60000)", "pg_cancel_backend(pid)"
+	for name, fault := range map[string]struct {
+		cut    string
+		resend bool
+	}{
+		"when its session ends":          {cut: terminate},
+		"when its wait is cancelled":     {cut: cancel},
+		"to a caller who sends it again": {cut: terminate, resend: true},
+	} {
 		t.Run(name, func(t *testing.T) {
 			r, primary := newClusterRig(t)
 			standby := primary.Standby(t)
@@ -84,15 +94,18 @@ func TestCommitThatTheStandbyLacksIsNotAcknowledged(t *testing.T) {
 			db := connect(t, primary.URL())
 			pending := r.sendLater(s, create)
 			await(t, "the commit to wait", func() bool { return db.count(waiting) > 0 })
-			if resend {
+			again := fmt.Sprintf(" AND query_start > to_timestamp(%d / 1e6)", time.Now().UnixMicro())
+			if fault.resend {
 				s.Kill()
 				r.expect(unknown, pending)
 			}
-			db.exec("SELECT pg_terminate_backend(pid, 60000) FROM " + waiting)
-			if resend {
+			db.exec("SELECT " + fault.cut + " FROM " + waiting)
+			if fault.resend {
 				s, pending = other, r.sendLater(other, create)
 			}
-			await(t, "the server to wait for the standby again", func() bool { return len(pending) > 0 || db.count(waiting) > 0 })
+			await(t, "the server to wait for the standby again", func() bool {
+				return len(pending) > 0 || db.count(waiting+again) > 0
+			})
 			if len(pending) > 0 {
 				t.Fatalf("with no standby, the call was %v", <-pending)
 			}

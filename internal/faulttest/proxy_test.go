@@ -50,7 +50,8 @@ func (r *rig) serveBehindProxy() (*server, *proxy) {
 	p := &proxy{t: t}
 	go func() {
 		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
-			database, err := net.Dial(pgconn.NetworkAddress(config.Host, config.Port))
+			network, address := pgconn.NetworkAddress(config.Host, config.Port)
+			database, err := net.Dial(network, address)
 			if err != nil {
 				client.Close()
 				continue
