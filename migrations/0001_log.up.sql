@@ -27,9 +27,27 @@ CREATE TABLE entries (
     PRIMARY KEY (workspace, seq)
 );
 CREATE INDEX entries_by_task ON entries (workspace, task_id, seq) WHERE task_id <> '';
-CREATE INDEX entries_by_sender ON entries (workspace, sender, seq) WHERE sender <> '';
-CREATE INDEX entries_by_method ON entries (workspace, method, seq) WHERE method <> '';
 CREATE INDEX entries_refused ON entries (workspace, seq) WHERE refused;
+
+-- The senders and methods in each complete block of 256 entries. They repeat so
+-- much that an index of every entry would cost many times more to keep.
+CREATE TABLE blocks (
+    workspace text COLLATE "C" NOT NULL,
+    name      text COLLATE "C" NOT NULL,
+    first_seq bigint           NOT NULL,
+    PRIMARY KEY (workspace, name, first_seq)
+);
+
+CREATE FUNCTION index_block() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO blocks
+    SELECT DISTINCT workspace, unnest(ARRAY[sender, method]), NEW.seq - 255
+    FROM entries WHERE workspace = NEW.workspace AND seq BETWEEN NEW.seq - 255 AND NEW.seq
+    ON CONFLICT DO NOTHING;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER block_complete AFTER INSERT ON entries
+    FOR EACH ROW WHEN (NEW.seq % 256 = 255) EXECUTE FUNCTION index_block();
 
 CREATE FUNCTION refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
@@ -83,7 +101,7 @@ END $$;
 
 -- append_batch writes heads, entries and records, all or nothing. It fails with
 -- SQLSTATE CH001 unless each head is still at the batch that the caller saw (0
--- for a new workspace), so sending it twice never writes twice.
+-- for a new workspace), so sending it twice never writes twice. Null settings stay as they are.
 CREATE FUNCTION append_batch(
     this_batch bigint,
     h_workspace text[], h_seen bigint[], h_size bigint[], h_arrived timestamptz[], h_link bytea[], h_edge bytea[], h_settings bytea[],
@@ -99,7 +117,7 @@ DECLARE
 BEGIN
     UPDATE workspaces w
     SET batch = CASE WHEN h.size = w.size THEN w.batch ELSE this_batch END,
-        size = h.size, arrived = h.arrived, link = h.link, edge = h.edge, settings = h.settings
+        size = h.size, arrived = h.arrived, link = h.link, edge = h.edge, settings = coalesce(h.settings, w.settings)
     FROM unnest(h_workspace, h_seen, h_size, h_arrived, h_link, h_edge, h_settings) AS h (workspace, seen, size, arrived, link, edge, settings)
     WHERE w.workspace = h.workspace AND w.batch = h.seen;
     GET DIAGNOSTICS updated = ROW_COUNT;

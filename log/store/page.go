@@ -24,26 +24,35 @@ func Entries(ctx context.Context, db DB, workspace string, f log.Filter, reverse
 		order = "seq DESC"
 	}
 	return func(yield func(log.Entry, error) bool) {
-		for f, more := f, true; more && f.FromSeq < f.ToSeq; {
-			where, args := conditions(workspace, f)
-			entries, full, err := page(ctx, db, "entries WHERE "+where, order, pageRows, args...)
+		for f, err := range stretches(ctx, db, workspace, f, reverse) {
+			for more := true; err == nil && more && f.FromSeq < f.ToSeq; {
+				var entries []log.Entry
+				where, args := conditions(workspace, f)
+				if entries, more, err = page(ctx, db, "entries WHERE "+where, order, pageRows, args...); err != nil {
+					break
+				}
+				for _, e := range entries {
+					if f = beyond(f, e.Seq, e.Seq+1, reverse); !yield(e, nil) {
+						return
+					}
+				}
+			}
 			if err != nil {
 				yield(log.Entry{}, fmt.Errorf("reading entries: %w", err))
 				return
 			}
-			for _, e := range entries {
-				if !yield(e, nil) {
-					return
-				}
-				if reverse {
-					f.ToSeq = e.Seq
-				} else {
-					f.FromSeq = e.Seq + 1
-				}
-			}
-			more = full
 		}
 	}
+}
+
+// beyond returns what is left of a filter's range once from ≤ seq < to has been read.
+func beyond(f log.Filter, from, to int64, reverse bool) log.Filter {
+	if reverse {
+		f.ToSeq = from
+	} else {
+		f.FromSeq = to
+	}
+	return f
 }
 
 func conditions(workspace string, f log.Filter) (where string, args []any) {
@@ -52,13 +61,9 @@ func conditions(workspace string, f log.Filter) (where string, args []any) {
 		args = append(args, arg)
 		where += " AND " + fmt.Sprintf(condition, len(args))
 	}
-	// Only the most selective name is offered to the planner, whose statistics
-	// cannot tell one workspace's senders and methods from another's.
-	comparison := " = $%d"
 	for _, name := range []struct{ column, value string }{{"task_id", f.TaskID}, {"sender", f.Sender}, {"method", f.Method}} {
 		if name.value != "" {
-			add(name.column+comparison, indexed(name.value))
-			comparison = " IS NOT DISTINCT FROM $%d"
+			add(name.column+" = $%d", indexed(name.value))
 		}
 	}
 	if f.Outcome != "" {

@@ -1,0 +1,76 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"iter"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/chapd/chapd/log"
+)
+
+const (
+	// blockSize is the schema's.
+	blockSize = 256
+	// blocksAtOnce bounds the rows that one query may have to pass over.
+	blocksAtOnce = 64
+)
+
+// stretches cuts a filter's range down to the parts that can hold its sender and
+// method, in order or in reverse.
+func stretches(ctx context.Context, db DB, workspace string, f log.Filter, reverse bool) iter.Seq2[log.Filter, error] {
+	return func(yield func(log.Filter, error) bool) {
+		if f.TaskID != "" || f.Sender+f.Method == "" {
+			yield(f, nil)
+			return
+		}
+		for rest := f; rest.FromSeq < rest.ToSeq; {
+			firsts, err := candidateBlocks(ctx, db, workspace, rest, reverse)
+			if err != nil {
+				yield(f, err)
+				return
+			}
+			var joined []log.Filter
+			for _, first := range firsts {
+				block := rest
+				block.FromSeq, block.ToSeq = max(first, rest.FromSeq), min(first+blockSize, rest.ToSeq)
+				rest = beyond(rest, block.FromSeq, block.ToSeq, reverse)
+				if n := len(joined) - 1; n >= 0 && (joined[n].ToSeq == block.FromSeq || joined[n].FromSeq == block.ToSeq) {
+					joined[n].FromSeq, joined[n].ToSeq = min(joined[n].FromSeq, block.FromSeq), max(joined[n].ToSeq, block.ToSeq)
+				} else {
+					joined = append(joined, block)
+				}
+			}
+			for _, stretch := range joined {
+				if !yield(stretch, nil) {
+					return
+				}
+			}
+			if len(firsts) < blocksAtOnce {
+				return
+			}
+		}
+	}
+}
+
+// candidateBlocks returns the first seq of each of the next blocks that hold the
+// filter's names. The block that is not yet complete counts as one of them.
+func candidateBlocks(ctx context.Context, db DB, workspace string, f log.Filter, reverse bool) (firsts []int64, _ error) {
+	direction := "ASC"
+	if reverse {
+		direction = "DESC"
+	}
+	err := Query(ctx, db, func(rows pgx.Rows) error {
+		firsts = append(firsts, 0)
+		return rows.Scan(&firsts[len(firsts)-1])
+	}, fmt.Sprintf(`SELECT first_seq FROM (
+			(SELECT first_seq FROM blocks b WHERE workspace = $1 AND name = $2 AND first_seq > $4 AND first_seq < $5
+				AND (SELECT true FROM blocks WHERE (workspace, name, first_seq) = ($1, $3, b.first_seq))
+			ORDER BY first_seq %[1]s LIMIT $6)
+			UNION ALL SELECT size - size %% %[2]d FROM workspaces WHERE workspace = $1
+		) candidates WHERE first_seq > $4 AND first_seq < $5 ORDER BY first_seq %[1]s LIMIT $6`, direction, blockSize),
+		workspace, indexed(cmp.Or(f.Sender, f.Method)), indexed(cmp.Or(f.Method, f.Sender)), f.FromSeq-blockSize, f.ToSeq, blocksAtOnce)
+	return firsts, err
+}
