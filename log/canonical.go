@@ -43,8 +43,12 @@ func Canonical(raw []byte) ([]byte, error) { return canonical(raw, MaxDepth, tru
 func JCS(raw []byte) ([]byte, error) { return canonical(raw, maxStoredDepth, false) }
 
 func canonical(raw []byte, maxDepth int, wholeNumbers bool) ([]byte, error) {
-	if plainlyCanonical(raw) {
+	if plain, sorted := survey(raw); plain && sorted {
 		return raw, nil
+	} else if plain {
+		if out, err := jcs.Transform(raw); err == nil { // it fails on a repeated name, which inspect places
+			return out, nil
+		}
 	}
 	if err := inspect(raw, maxDepth, wholeNumbers); err != nil {
 		return nil, err

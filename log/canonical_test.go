@@ -135,8 +135,12 @@ func FuzzCanonical(f *testing.F) {
 		rawjson.With(raw, "a", raw)
 
 		want, refusal := jcs.Transform(raw)
-		if plainlyCanonical(raw) && (refusal != nil || !bytes.Equal(raw, want) || inspect(raw, MaxDepth, true) != nil) {
+		simple, sorted := survey(raw)
+		if simple && sorted && (refusal != nil || !bytes.Equal(raw, want)) {
 			t.Fatalf("the fast path passed %q; jcs gives %q, %v", raw, want, refusal)
+		}
+		if err := inspect(raw, MaxDepth, true); simple && refusal == nil && err != nil {
+			t.Fatalf("the fast path passed %q, which is refused: %v", raw, err)
 		}
 		plain, err := JCS(raw)
 		if errors.Is(err, ErrDepth) || err != nil && len(raw) > maxNumberLength {

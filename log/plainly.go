@@ -5,16 +5,19 @@ import (
 	"unicode/utf8"
 )
 
-// plainlyCanonical reports whether jcs would return b unchanged, at a small
-// fraction of its cost. Almost all that a verifier reads is canonical already.
-// It says no to whatever takes thought (long numbers, \u escapes, names outside
-// ASCII) and leaves that to jcs; FuzzCanonical holds the two together.
-func plainlyCanonical(b []byte) bool {
-	rest, ok := skipValue(b, MaxDepth)
-	return ok && len(rest) == 0
+// survey reports whether jcs would return b unchanged but for the order of its
+// names (plain), and whether those are unique and in order, at a small part of
+// jcs's cost. It says no to whatever takes thought (long numbers, \u escapes,
+// names outside ASCII) and leaves that to jcs; FuzzCanonical holds the two together.
+func survey(b []byte) (plain, sorted bool) {
+	s := surveyor{sorted: true}
+	rest, ok := s.skipValue(b, MaxDepth)
+	return ok && len(rest) == 0, s.sorted
 }
 
-func skipValue(b []byte, levels int) (rest []byte, ok bool) {
+type surveyor struct{ sorted bool }
+
+func (s *surveyor) skipValue(b []byte, levels int) (rest []byte, ok bool) {
 	if len(b) == 0 || levels == 0 {
 		return nil, false
 	}
@@ -22,9 +25,9 @@ func skipValue(b []byte, levels int) (rest []byte, ok bool) {
 	case '"':
 		return skipString(b)
 	case '{':
-		return skipItems(b, '}', levels-1)
+		return s.skipItems(b, '}', levels-1)
 	case '[':
-		return skipItems(b, ']', levels-1)
+		return s.skipItems(b, ']', levels-1)
 	case 't':
 		return bytes.CutPrefix(b, []byte("true"))
 	case 'f':
@@ -42,7 +45,7 @@ func skipValue(b []byte, levels int) (rest []byte, ok bool) {
 	return b[digits:], 0 < digits && digits <= 15 && b[0] != '0'
 }
 
-func skipItems(b []byte, closer byte, levels int) (rest []byte, ok bool) {
+func (s *surveyor) skipItems(b []byte, closer byte, levels int) (rest []byte, ok bool) {
 	if len(b) > 1 && b[1] == closer {
 		return b[2:], true
 	}
@@ -50,11 +53,11 @@ func skipItems(b []byte, closer byte, levels int) (rest []byte, ok bool) {
 	for {
 		b = b[1:]
 		if closer == '}' {
-			if name, b, ok = skipName(b, name); !ok {
+			if name, b, ok = s.skipName(b, name); !ok {
 				return nil, false
 			}
 		}
-		if b, ok = skipValue(b, levels); !ok || len(b) == 0 {
+		if b, ok = s.skipValue(b, levels); !ok || len(b) == 0 {
 			return nil, false
 		}
 		if b[0] != ',' {
@@ -63,8 +66,8 @@ func skipItems(b []byte, closer byte, levels int) (rest []byte, ok bool) {
 	}
 }
 
-// skipName passes a name and its colon, if the name sorts after previous.
-func skipName(b, previous []byte) (name, rest []byte, ok bool) {
+// skipName passes a name and its colon.
+func (s *surveyor) skipName(b, previous []byte) (name, rest []byte, ok bool) {
 	if len(b) == 0 || b[0] != '"' {
 		return nil, nil, false
 	}
@@ -73,7 +76,8 @@ func skipName(b, previous []byte) (name, rest []byte, ok bool) {
 		end++
 	}
 	rest, ok = bytes.CutPrefix(b[end:], []byte(`":`))
-	return b[1:end], rest, ok && bytes.Compare(previous, b[1:end]) < 0
+	s.sorted = s.sorted && bytes.Compare(previous, b[1:end]) < 0
+	return b[1:end], rest, ok
 }
 
 func skipString(b []byte) (rest []byte, ok bool) {

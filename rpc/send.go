@@ -70,8 +70,9 @@ func sendError(w http.ResponseWriter, r *http.Request, err error) {
 }
 
 var (
-	noSniff = []string{"nosniff"}
-	noStore = []string{"no-store"}
+	noSniff    = []string{"nosniff"}
+	noStore    = []string{"no-store"}
+	jsonHeader = []string{typeJSON}
 )
 
 func setHeaders(w http.ResponseWriter, contentType string) http.Header {
