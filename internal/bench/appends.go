@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -29,42 +30,33 @@ var scenarios = []scenario{
 	{name: "64 clients, one workspace, two servers", clients: 64, workspaces: 1, servers: 2},
 }
 
-// appends takes turns between the baseline and each scenario, so that a change
-// in the machine's speed touches them alike.
+// appends runs the baseline just before each run of a scenario, and takes the
+// median of the pairs' ratios: a shared machine's speed changes by the minute.
 func (r *rig) appends(ctx context.Context, p plan) error {
-	baselines := map[int][]float64{}
-	results := make([]struct {
-		rates, memory []float64
-		p50, p99      []time.Duration
-	}, len(scenarios))
-	for round := range p.rounds {
-		for i, s := range scenarios {
-			if len(baselines[s.clients]) == round {
-				rate, err := r.baseline(ctx, s.clients, p.duration)
-				if err != nil {
-					return err
-				}
-				baselines[s.clients] = append(baselines[s.clients], rate)
-			}
-			f, memory, err := r.play(ctx, s, fmt.Sprintf("round%d-%d", round, i), p.duration)
+	fmt.Println("| Appends | Calls a second | pgbench | Ratio (least to most) | Median | 99th percentile | Server's peak memory |\n|---|---|---|---|---|---|---|")
+	for i, s := range scenarios {
+		var rates, baselines, ratios, memories []float64
+		var p50, p99 []time.Duration
+		for round := range p.rounds {
+			var baseline float64
+			f, memory, err := r.play(ctx, s, fmt.Sprintf("round%d-%d", round, i), p.duration, func() (err error) {
+				baseline, err = r.baseline(ctx, s.clients, p.duration)
+				return err
+			})
 			if err != nil {
 				return fmt.Errorf("%s: %w", s.name, err)
 			}
-			to := &results[i]
-			to.rates, to.memory, to.p50, to.p99 = append(to.rates, f.rate), append(to.memory, memory), append(to.p50, f.p50), append(to.p99, f.p99)
+			rates, baselines, ratios = append(rates, f.rate), append(baselines, baseline), append(ratios, f.rate/baseline)
+			memories, p50, p99 = append(memories, memory), append(p50, f.p50), append(p99, f.p99)
 		}
-	}
-	fmt.Println("| Appends | Calls a second | pgbench | Ratio | Median | 99th percentile | Server's peak memory |\n|---|---|---|---|---|---|---|")
-	for i, s := range scenarios {
-		result, baseline := results[i], median(baselines[s.clients])
-		fmt.Printf("| %s | %.0f | %.0f | %.2f | %s | %s | %.0f MB |\n", s.name, median(result.rates), baseline, median(result.rates)/baseline,
-			ms(median(result.p50)), ms(median(result.p99)), median(result.memory))
+		fmt.Printf("| %s | %.0f | %.0f | %s | %s | %s | %.0f MB |\n", s.name, median(rates), median(baselines), spread(ratios),
+			ms(median(p50)), ms(median(p99)), slices.Max(memories))
 	}
 	return nil
 }
 
-// play runs a scenario on new servers and new workspaces.
-func (r *rig) play(ctx context.Context, s scenario, prefix string, duration time.Duration) (_ figures, megabytes float64, _ error) {
+// play runs a scenario on new servers and new workspaces, and calls ready once they are set up.
+func (r *rig) play(ctx context.Context, s scenario, prefix string, duration time.Duration, ready func() error) (_ figures, megabytes float64, _ error) {
 	l := load{clients: s.clients, duration: duration}
 	for range s.servers {
 		server, err := r.serve(ctx)
@@ -81,6 +73,9 @@ func (r *rig) play(ctx context.Context, s scenario, prefix string, duration time
 		l.key = new(jwk.Generate())
 	}
 	if err := l.open(); err != nil {
+		return figures{}, 0, err
+	}
+	if err := ready(); err != nil {
 		return figures{}, 0, err
 	}
 	stillWaiting, err := l.startWaiters(ctx, s.waiters)

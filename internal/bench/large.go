@@ -20,25 +20,58 @@ const (
 	route = "/workspaces/" + large
 )
 
-// largeLog measures one workspace at a tenth of its size and at the whole, on one server.
+// largeLog measures a large log, and one a tenth of its size in a database of its own.
 func (r *rig) largeLog(ctx context.Context, p plan) error {
-	if err := r.sql(ctx, `DROP SCHEMA public CASCADE; CREATE SCHEMA public`); err != nil {
-		return err
-	}
-	s, err := r.serve(ctx)
+	small, err := r.fill(ctx, "small", p.entries/10)
 	if err != nil {
 		return err
 	}
-	export := filepath.Join(r.dir, "export.json")
-	err = r.growth(ctx, p, s)
-	if err == nil {
-		err = r.reads(ctx, p, s, export)
+	big, err := r.fill(ctx, "big", p.entries)
+	if err != nil {
+		small.stop()
+		return err
 	}
-	if memory := s.stop(); err == nil {
+	export := filepath.Join(r.dir, "export.json")
+	err = growth(ctx, p, small, big)
+	if small.stop(); err == nil {
+		err = big.rig.reads(ctx, p, big.server, export)
+	}
+	if memory := big.stop(); err == nil {
 		fmt.Printf("| Server's peak memory, through all of the above | %.0f MB |\n", memory)
 		err = r.verifyOffline(ctx, export)
 	}
 	return err
+}
+
+// A filled server has a database to itself, with one workspace.
+type filled struct {
+	*server
+	rig     *rig
+	load    load
+	entries int64
+}
+
+func (r *rig) fill(ctx context.Context, name string, entries int64) (*filled, error) {
+	own, err := r.another(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	s, err := own.serve(ctx)
+	if err != nil {
+		return nil, err
+	}
+	l := load{servers: []string{s.address}, workspaces: []string{large}, clients: 64, cycles: entries/3 + 1}
+	if err = l.open(); err == nil {
+		_, err = l.run(ctx)
+	}
+	if err == nil {
+		err = r.sql(ctx, "CHECKPOINT") // so that no figure pays for the writing that came before it
+	}
+	if err != nil {
+		s.stop()
+		return nil, err
+	}
+	return &filled{s, own, l, entries}, nil
 }
 
 func describe(ctx context.Context, s *server) (entries, tasks int64, _ error) {
@@ -49,40 +82,30 @@ func describe(ctx context.Context, s *server) (entries, tasks int64, _ error) {
 	return d.AuditCount, d.TaskCount, nil
 }
 
-func (r *rig) growth(ctx context.Context, p plan, s *server) error {
-	l := load{servers: []string{s.address}, workspaces: []string{large}, clients: 64}
-	if err := l.open(); err != nil {
-		return err
+// growth takes turns between the two logs, and leaves open reviews in the large one.
+func growth(ctx context.Context, p plan, small, big *filled) error {
+	var rates, latencies [2][]float64
+	var rateRatios, latencyRatios []float64
+	for round := range p.rounds {
+		for i, f := range []*filled{small, big} {
+			latency, err := medianOf(1000, func() (time.Duration, error) {
+				return f.fetch(ctx, io.Discard, fmt.Sprintf("%s/audit/%d", route, rand.Int64N(f.entries)), "")
+			})
+			f.load.cycles = p.entries / 400
+			appended, failure := f.load.run(ctx)
+			if err = errors.Join(err, failure); err != nil {
+				return err
+			}
+			rates[i], latencies[i] = append(rates[i], appended.rate), append(latencies[i], latency.Seconds()*1000)
+		}
+		rateRatios = append(rateRatios, rates[1][round]/rates[0][round])
+		latencyRatios = append(latencyRatios, latencies[1][round]/latencies[0][round])
 	}
-	fmt.Println("\n| Entries | Calls a second | `audit/<seq>`, median |\n|---|---|---|")
-	for _, target := range []int64{p.entries / 10, p.entries} {
-		size, _, err := describe(ctx, s)
-		if err != nil {
-			return err
-		}
-		l.cycles = max(target-size, 3) / 3
-		if _, err := l.run(ctx); err != nil {
-			return err
-		}
-		// So that neither size pays for the writing that came before it.
-		if err := r.sql(ctx, "CHECKPOINT"); err != nil {
-			return err
-		}
-		latency, err := medianOf(5000, func() (time.Duration, error) {
-			return s.fetch(ctx, io.Discard, fmt.Sprintf("%s/audit/%d", route, rand.Int64N(target)), "")
-		})
-		l.cycles = p.entries / 100
-		rate, failure := medianOf(p.rounds, func() (float64, error) {
-			f, err := l.run(ctx)
-			return f.rate, err
-		})
-		if err = errors.Join(err, failure); err != nil {
-			return err
-		}
-		fmt.Printf("| %d | %.0f | %s |\n", target, rate, ms(latency))
-	}
-	l.cycles, l.leaveOpen = p.entries/100, true
-	_, err := l.run(ctx)
+	fmt.Printf("\n| Growth | From %d entries | From %d | Ratio (least to most) |\n|---|---|---|---|\n", small.entries, big.entries)
+	fmt.Printf("| Calls a second | %.0f | %.0f | %s |\n", median(rates[0]), median(rates[1]), spread(rateRatios))
+	fmt.Printf("| `audit/<seq>`, median | %.2f ms | %.2f ms | %s |\n", median(latencies[0]), median(latencies[1]), spread(latencyRatios))
+	big.load.cycles, big.load.leaveOpen = p.entries/100, true
+	_, err := big.load.run(ctx)
 	return err
 }
 
@@ -97,7 +120,8 @@ func (r *rig) reads(ctx context.Context, p plan, s *server, export string) error
 	}
 	fmt.Printf("\n| At %d entries and %d tasks, %d of them open | Result |\n|---|---|\n", entries, tasks, p.entries/100)
 	var verifies, copies []time.Duration
-	for range p.rounds {
+	var ratios []float64
+	for round := range p.rounds {
 		start := time.Now()
 		err := r.sql(ctx, `\copy (SELECT seq, arrived, envelope, prev_hash FROM entries WHERE workspace = '`+large+`') TO '/dev/null'`)
 		copies = append(copies, time.Since(start))
@@ -105,9 +129,9 @@ func (r *rig) reads(ctx context.Context, p plan, s *server, export string) error
 		if verifies = append(verifies, verify); err != nil || failure != nil {
 			return errors.Join(err, failure)
 		}
+		ratios = append(ratios, verify.Seconds()/copies[round].Seconds())
 	}
-	verify, copied := median(verifies).Seconds(), median(copies).Seconds()
-	fmt.Printf("| `audit.verify_chain` | %.2f s, against %.2f s for `\\copy`: %.2f |\n", verify, copied, verify/copied)
+	fmt.Printf("| `audit.verify_chain` | %.2f s, against %.2f s for `\\copy`: %s |\n", median(verifies).Seconds(), median(copies).Seconds(), spread(ratios))
 
 	var task string
 	for oldest, err := range (&client.Client{Server: "http://" + s.address, Workspace: large}).Reviews(ctx, "", "") {

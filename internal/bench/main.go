@@ -30,8 +30,8 @@ type plan struct {
 
 func main() {
 	var p plan
-	flag.DurationVar(&p.duration, "duration", 5*time.Second, "the length of each timed run, in whole seconds")
-	flag.IntVar(&p.rounds, "rounds", 3, "how many runs each figure is the median of")
+	flag.DurationVar(&p.duration, "duration", 3*time.Second, "the length of each timed run, in whole seconds")
+	flag.IntVar(&p.rounds, "rounds", 7, "how many runs each figure is the median of")
 	flag.Int64Var(&p.entries, "entries", 1_000_000, "the size of the large log; 0 leaves that part out")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
@@ -81,6 +81,10 @@ func medianOf[T ~float64 | ~int64](times int, measure func() (T, error)) (T, err
 		}
 	}
 	return median(values), nil
+}
+
+func spread(ratios []float64) string {
+	return fmt.Sprintf("%.2f (%.2f to %.2f)", median(ratios), slices.Min(ratios), slices.Max(ratios))
 }
 
 func ms(d time.Duration) string { return fmt.Sprintf("%.2f ms", d.Seconds()*1000) }

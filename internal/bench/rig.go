@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -23,6 +24,16 @@ import (
 // A rig is one PostgreSQL with fsync on, and a chapd built from this checkout.
 type rig struct {
 	dir, binary, database string
+}
+
+// another returns a rig with a new database on the same PostgreSQL, and a folder of its own.
+func (r *rig) another(ctx context.Context, name string) (*rig, error) {
+	address, err := url.Parse(r.database)
+	if err != nil {
+		return nil, err
+	}
+	address.Path = "/" + name
+	return &rig{filepath.Join(r.dir, name), r.binary, address.String()}, r.sql(ctx, "CREATE DATABASE "+name)
 }
 
 // program runs one of PostgreSQL's programs on the rig's database.
