@@ -204,12 +204,6 @@ func (s *Server) post(w http.ResponseWriter, r *request) error {
 		}
 	}
 	body, status := a.encode(r.Context())
-	if status == http.StatusOK {
-		// No browser caches, or can be made to show, the answer to a POST of JSON.
-		w.Header()["Content-Type"] = jsonHeader
-		_, _ = w.Write(body) // a client that has left needs no more
-	} else {
-		send(w, status, typeJSON, body)
-	}
+	send(w, status, typeJSON, body)
 	return nil
 }

@@ -70,9 +70,8 @@ func sendError(w http.ResponseWriter, r *http.Request, err error) {
 }
 
 var (
-	noSniff    = []string{"nosniff"}
-	noStore    = []string{"no-store"}
-	jsonHeader = []string{typeJSON}
+	noSniff = []string{"nosniff"}
+	noStore = []string{"no-store"}
 )
 
 func setHeaders(w http.ResponseWriter, contentType string) http.Header {

@@ -83,6 +83,7 @@ func TestAColleagueDecidesFirst(t *testing.T) {
 }
 
 func TestADraftIsNeverSwappedSilently(t *testing.T) {
+	const current = ".draft .literal:not(details *)" // earlier rounds load later, into details
 	s := newShop(t)
 	task := s.submit(`{"amount":10}`)
 	live, deaf := s.desk("/tasks/"+task), s.deskAt(s.withoutEvents(), "/tasks/"+task)
@@ -93,7 +94,7 @@ func TestADraftIsNeverSwappedSilently(t *testing.T) {
 	deaf.click(".bar button", "Approve")
 	deaf.see("[role=alert]", "A new draft has replaced the one shown")
 	deaf.click("button", "Show the new draft")
-	deaf.seeAll(".draft .literal", "500")
+	deaf.seeAll(current, "500")
 	s.replace(task, `{"amount":9000}`)
 	deaf.write(reasonField, "not mine")
 	deaf.click(".bar button", "Abstain")
@@ -104,7 +105,7 @@ func TestADraftIsNeverSwappedSilently(t *testing.T) {
 	live.seeAll(".draft .literal", "10")
 	live.seeNo(".bar", "Approve")
 	live.click("button", "Show the new draft")
-	live.seeAll(".draft .literal", "9000")
+	live.seeAll(current, "9000")
 	live.seeAll(".difference .literal", "500", "9000")
 	live.click("summary", "Round 1")
 	live.see("details", "10")

@@ -116,11 +116,11 @@ export function inboxPage(session, _, signal) {
 
   function decideTogether() {
     if (selection().length === 0) return;
-    bulkDialog(session, selection(), (decided) => {
+    bulkDialog(session, selection(), async (decided) => {
       if (signal.aborted) return;
       if (decided.length > 0) selected.clear();
-      list.drop(decided);
-      if (decided.includes(openID)) go(list.items[0]);
+      await list.drop(decided); // the rest may have been decided by somebody else
+      if (!signal.aborted && decided.includes(openID)) go(list.items[0]);
     });
   }
 

@@ -78,7 +78,7 @@ export class List {
   drop(keys) {
     this.items = this.items.filter((item) => !keys.includes(this.#options.key(item)));
     this.#draw();
-    this.refresh();
+    return this.refresh();
   }
 
   /** Leaves unchanged rows where they are, so that they keep their focus and selection. */
