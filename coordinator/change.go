@@ -18,8 +18,12 @@ import (
 	"github.com/chapd/chapd/log/store"
 )
 
-const appendBatch = `SELECT append_batch($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14,
-	$15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27)`
+var (
+	appendBatch = database.Statement{Name: "append_batch", SQL: `SELECT append_batch($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14,
+		$15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27)`}
+	confirmBatch = database.Statement{Name: "confirm_batch", SQL: `UPDATE workspaces SET size = size
+		WHERE workspace = $1 AND EXISTS (SELECT FROM entries WHERE workspace = $1 AND seq = $2 AND batch = $3)`}
+)
 
 // A change is all that one call of append_batch writes, column by column.
 type change struct {
@@ -104,7 +108,7 @@ func (c *change) write(ctx context.Context, conn *pgx.Conn, thenCommit bool) err
 	for _, column := range c.columns {
 		params = append(params, column.Encode())
 	}
-	_, err := database.Write(ctx, conn, appendBatch, params, thenCommit)
+	_, err := appendBatch.Write(ctx, conn, params, thenCommit)
 	return err
 }
 
@@ -114,9 +118,6 @@ func bigint(n int64) []byte { return binary.BigEndian.AppendUint64(nil, uint64(n
 // commit whose session was cut can be visible before a synchronous standby has
 // it, and a later commit waits until the standby has both.
 func (c *change) confirm(ctx context.Context, conn *pgx.Conn) (bool, error) {
-	rows, err := database.Write(ctx, conn, `
-		UPDATE workspaces SET size = size
-		WHERE workspace = $1 AND EXISTS (SELECT FROM entries WHERE workspace = $1 AND seq = $2 AND batch = $3)`,
-		[][]byte{[]byte(c.lastWorkspace), bigint(c.lastSeq), bigint(c.id)}, false)
+	rows, err := confirmBatch.Write(ctx, conn, [][]byte{[]byte(c.lastWorkspace), bigint(c.lastSeq), bigint(c.id)}, false)
 	return err == nil && rows == 1, err
 }

@@ -114,8 +114,11 @@ var highWater = regexp.MustCompile(`VmHWM:\s+(\d+) kB`)
 // wait waits for a process to end, and returns its peak resident memory. It
 // samples /proc because rusage would count the memory of the parent that forked it.
 func wait(process *exec.Cmd) (megabytes float64) {
-	done := make(chan error, 1)
-	go func() { done <- process.Wait() }()
+	done := make(chan struct{})
+	go func() {
+		_ = process.Wait() // its ProcessState tells how it ended
+		close(done)
+	}()
 	for {
 		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", process.Process.Pid))
 		if match := highWater.FindSubmatch(status); match != nil {

@@ -36,20 +36,23 @@ func noteIfUnreplicated(conn *pgconn.PgConn, notice *pgconn.Notice) {
 
 var allBinary = []int16{1}
 
-// Write runs a statement, whose params are in PostgreSQL's binary form, and in
-// the same round trip a COMMIT if asked. It returns the number of rows affected.
+// A Statement writes, and is prepared under its name where that is possible.
+type Statement struct{ Name, SQL string }
+
+// Write runs the statement, with params in PostgreSQL's binary form, and in the
+// same round trip a COMMIT if asked. It returns the number of rows affected.
 // After an error that has no [Code], the statement may have committed.
-func Write(ctx context.Context, conn *pgx.Conn, sql string, params [][]byte, thenCommit bool) (rows int64, _ error) {
+func (s Statement) Write(ctx context.Context, conn *pgx.Conn, params [][]byte, thenCommit bool) (rows int64, _ error) {
 	notes := conn.PgConn().CustomData()
 	delete(notes, unreplicated)
 	var prepared *pgconn.StatementDescription
 	if notes[direct] == true {
 		var err error
-		if prepared, err = conn.Prepare(ctx, sql, sql); err != nil { // once for each connection
+		if prepared, err = conn.Prepare(ctx, s.Name, s.SQL); err != nil { // once for each connection
 			return 0, err
 		}
 	}
-	size := len(sql) + 256
+	size := len(s.SQL) + 256
 	for _, param := range params {
 		size += 4 + len(param)
 	}
@@ -58,7 +61,7 @@ func Write(ctx context.Context, conn *pgx.Conn, sql string, params [][]byte, the
 	if prepared != nil {
 		pipeline.SendQueryPrepared(prepared.Name, params, allBinary, nil)
 	} else {
-		pipeline.SendQueryParams(sql, params, nil, allBinary, nil)
+		pipeline.SendQueryParams(s.SQL, params, nil, allBinary, nil)
 	}
 	if thenCommit {
 		pipeline.SendQueryParams("COMMIT", nil, nil, nil, nil)
