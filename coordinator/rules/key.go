@@ -79,10 +79,9 @@ func (k *key) public() ed25519.PublicKey {
 	return public
 }
 
-func (k *key) same(other *key) bool {
-	if k.ID != other.ID {
-		return false
-	}
+func (k *key) same(other *key) bool { return k.ID == other.ID && k.sameMaterial(other) }
+
+func (k *key) sameMaterial(other *key) bool {
 	a, errA := jwk.Parse(k.JWK)
 	b, errB := jwk.Parse(other.JWK)
 	return bytes.Equal(k.JWK, other.JWK) || (errA == nil && errB == nil && a.Thumbprint() == b.Thumbprint())
@@ -145,8 +144,13 @@ func (m *member) key(id string) *key {
 // register puts keys in force for a member, and saves it.
 func (s *step) register(m *member, keys ...*key) error {
 	for _, k := range keys {
-		if m.key(k.ID) != nil {
-			return invalid("%s has held a key with the kid %q: give the new key a new kid", m.URI, k.ID)
+		for _, held := range m.Keys {
+			switch {
+			case held.RevokedAt != 0 && held.sameMaterial(k):
+				return invalid("key %q is the one that was revoked at %s: make a new key", k.ID, held.RevokedAt)
+			case held.ID == k.ID:
+				return invalid("%s has held a key with the kid %q: make a new key, with a new kid", m.URI, k.ID)
+			}
 		}
 		m.Keys = append(m.Keys, &key{ID: k.ID, JWK: k.JWK, ValidFrom: s.now})
 	}

@@ -128,12 +128,17 @@ func TestKeys(t *testing.T) {
 			R2/k2 control.resume scope:"workspace", ts:"2026-01-31T08:59:00Z" -> -32072 [unlogged]
 			R2 participant.join type:"human", jwks:{keys:[$k2]}
 			R2/k2 audit.read -> -32072`,
+		"a revoked key does not come back under another kid": `
+			R3 participant.join type:"human", jwks:{keys:[$forgedK1]}
+			R1/k1 participant.revoke_key target_uri:$R3, kid:"k1"
+			R1/k1 workspace.invite uri:$R3, type:"human", jwks:{keys:[$k4,$colonKey]} -> -32602 was revoked
+			R1/k1 workspace.invite uri:$R3, type:"human", jwks:{keys:[$k4]}`,
 		"recovery": `
 			R1/k1 workspace.invite uri:$R2, type:"human", jwks:{keys:[$k4]} -> -32602 a key in force
 			R1/k1 participant.revoke_key target_uri:$R2, kid:"k2"
 			R2 participant.join type:"human", jwks:{keys:[$k4]} -> -32011
 			R1/k1 workspace.invite uri:$R2, type:"human" -> -32602 give its new keys
-			R1/k1 workspace.invite uri:$R2, type:"human", jwks:{keys:[$k2]} -> -32602 has held a key
+			R1/k1 workspace.invite uri:$R2, type:"human", jwks:{keys:[$k2]} -> -32602 was revoked
 			R1/k1 workspace.invite uri:$R2, type:"human", jwks:{keys:[$colonKey]} -> -32602 could sign nothing
 			R1/k1 workspace.invite uri:$R2, type:"human", role:"admin", jwks:{keys:[$k4]} -> -32602 cannot change
 			R1/k1 workspace.invite uri:$R2, type:"human", jwks:{keys:[$k4]} -> invited:true, registered:["k4"]
