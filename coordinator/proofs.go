@@ -75,36 +75,44 @@ func (c *Coordinator) Checkpoint(ctx context.Context, workspace string) (string,
 	return signed, nil
 }
 
-// Prove returns an entry's inclusion proof, in a fixed number of queries. It
-// prefers a checkpoint that witnesses have cosigned.
-func (c *Coordinator) Prove(ctx context.Context, workspace string, seq int64) (*proof.Inclusion, error) {
+// signWith signs the head of a log that holds the entry seq.
+func (c *Coordinator) signWith(ctx context.Context, workspace string, seq int64) (*proof.Inclusion, proof.Checkpoint, error) {
 	e, missing := c.entry(ctx, workspace, seq)
 	checkpoint, signed, err := c.sign(ctx, workspace)
 	// That the log has gone back is the better reason why an entry is missing.
-	if err := cmp.Or(err, missing); err != nil {
+	return &proof.Inclusion{Entry: e, Checkpoint: signed}, checkpoint, cmp.Or(err, missing)
+}
+
+// Prove returns an entry's inclusion proof, in a fixed number of queries. It
+// prefers a checkpoint that witnesses have cosigned.
+func (c *Coordinator) Prove(ctx context.Context, workspace string, seq int64) (*proof.Inclusion, error) {
+	p, checkpoint, err := c.signWith(ctx, workspace, seq)
+	if err != nil {
 		return nil, err
 	}
 	if witnessed, cosigned, err := c.cosigned(ctx, workspace, seq+1); err != nil {
 		return nil, err
 	} else if cosigned != "" {
-		checkpoint, signed = witnessed, cosigned
+		checkpoint, p.Checkpoint = witnessed, cosigned
 	}
-	hashes, err := tlog.ProveRecord(checkpoint.Size, seq, store.Hashes(ctx, c.pool, workspace))
-	return &proof.Inclusion{Entry: e, Hashes: hashes, Checkpoint: signed}, err
+	p.Hashes, err = tlog.ProveRecord(checkpoint.Size, seq, store.Hashes(ctx, c.pool, workspace))
+	return p, err
 }
 
-// Receipt returns an entry's RFC 9942 receipt.
+// Receipt returns an entry's RFC 9942 receipt. That signs a root anew, so it is
+// the head's, which the notary has checked, and never one read from the database.
 func (c *Coordinator) Receipt(ctx context.Context, workspace string, seq int64) ([]byte, error) {
-	inclusion, err := c.Prove(ctx, workspace, seq)
+	p, checkpoint, err := c.signWith(ctx, workspace, seq)
 	if err != nil {
 		return nil, err
 	}
-	// A cosigned checkpoint comes from the database, and the receipt signs its root anew.
-	checkpoint, err := inclusion.Verify(c.config.Signer.Verifier())
-	if err != nil || checkpoint.Workspace() != workspace {
+	if p.Hashes, err = tlog.ProveRecord(checkpoint.Size, seq, store.Hashes(ctx, c.pool, workspace)); err != nil {
+		return nil, err
+	}
+	if _, err := p.Verify(c.config.Signer.Verifier()); err != nil {
 		return nil, failure(ErrConflict, "audit/%d does not match the signed log: audit.verify_chain tells what was altered", seq)
 	}
-	return c.config.Signer.Receipt(checkpoint, seq, inclusion.Hashes)
+	return c.config.Signer.Receipt(checkpoint, seq, p.Hashes)
 }
 
 // Consistency proves that the tree of size to extends that of size from. A

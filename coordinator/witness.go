@@ -31,12 +31,24 @@ type Witness struct {
 	URL string
 }
 
+// witnessKeys are how the database knows the witnesses: a name outlasts its key.
+func (c *Coordinator) witnessKeys() []string {
+	keys := make([]string, len(c.config.Witnesses))
+	for i, w := range c.config.Witnesses {
+		keys[i] = w.Key.String()
+	}
+	return keys
+}
+
 // cosigned returns the checkpoint with the most cosignatures among those of at
-// least the given size, or "".
+// least the given size, or "". It passes over what former witnesses left, unless
+// this server has none of its own.
 func (c *Coordinator) cosigned(ctx context.Context, workspace string, size int64) (checkpoint proof.Checkpoint, signed string, err error) {
 	err = c.pool.QueryRow(ctx, `
-		SELECT checkpoint FROM cosigned WHERE workspace = $1 AND log_key = $2 AND size >= $3
-		ORDER BY cardinality(string_to_array(checkpoint, E'\n')) DESC, size DESC LIMIT 1`, workspace, c.LogKey(), size).Scan(&signed)
+		SELECT checkpoint FROM cosigned
+		WHERE workspace = $1 AND log_key = $2 AND size >= $3 AND (witness = ANY ($4) OR cardinality($4) = 0)
+		ORDER BY cardinality(string_to_array(checkpoint, E'\n')) DESC, size DESC LIMIT 1`,
+		workspace, c.LogKey(), size, c.witnessKeys()).Scan(&signed)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return checkpoint, "", nil
 	}
@@ -49,7 +61,6 @@ func (c *Coordinator) cosigned(ctx context.Context, workspace string, size int64
 // A gatherer keeps the witnesses up with the logs, off the write path.
 type gatherer struct {
 	*Coordinator
-	names []string
 
 	mu       sync.Mutex
 	setbacks map[errand]setback
@@ -73,14 +84,19 @@ type request struct {
 type setback struct {
 	pause time.Duration
 	until time.Time
+	// forked is set once the witness has been reported to hold another history.
+	forked bool
+}
+
+// doubled returns the setback with a longer pause, which starts after delay.
+func (s setback) doubled(delay time.Duration) setback {
+	s.pause = min(max(2*s.pause, witnessInterval), witnessBackoff)
+	s.until = time.Now().Add(delay + s.pause)
+	return s
 }
 
 func newGatherer(c *Coordinator) *gatherer {
-	g := &gatherer{Coordinator: c, setbacks: map[errand]setback{}}
-	for _, w := range c.config.Witnesses {
-		g.names = append(g.names, w.Key.Name())
-	}
-	return g
+	return &gatherer{Coordinator: c, setbacks: map[errand]setback{}}
 }
 
 // gather visits each workspace that some witness has not cosigned up to its head.
@@ -91,7 +107,7 @@ func (g *gatherer) gather(ctx context.Context) error {
 		SELECT w.workspace, n.position - 1, coalesce(c.size, 0)
 		FROM workspaces w CROSS JOIN unnest($2::text[]) WITH ORDINALITY AS n (witness, position)
 		LEFT JOIN cosigned c ON (c.workspace, c.log_key, c.witness) = (w.workspace, $1, n.witness)
-		WHERE coalesce(c.size, 0) < w.size`, g.LogKey(), g.names)
+		WHERE coalesce(c.size, 0) < w.size`, g.LogKey(), g.witnessKeys())
 	if _, err := pgx.ForEachRow(rows, []any{&r.workspace, &r.witness, &r.size}, func() error {
 		switch {
 		case g.resting(r.errand) || g.resting(r.contact()):
@@ -115,7 +131,9 @@ func (g *gatherer) gather(ctx context.Context) error {
 // probe finds out whether a silent witness is back, and nobody waits for it. The
 // next round asks again, so that its cosignature joins those of the others.
 func (g *gatherer) probe(ctx context.Context, r request) {
-	g.backOff(r.contact(), witnessTimeout)
+	g.mu.Lock()
+	g.setbacks[r.contact()] = g.setbacks[r.contact()].doubled(witnessTimeout)
+	g.mu.Unlock()
 	g.workers.Go(func() {
 		if checkpoint, signed, err := g.sign(ctx, r.workspace); err != nil {
 			g.note(ctx, r.errand, err)
@@ -137,21 +155,21 @@ func (g *gatherer) visit(ctx context.Context, workspace string, requests []reque
 	if earlier, gathered, err := g.cosigned(ctx, workspace, checkpoint.Size); err == nil && earlier == checkpoint {
 		cosigned = gathered
 	}
-	var names []string
+	var keys []string
 	for _, r := range requests {
 		key := g.config.Witnesses[r.witness].Key
 		if _, lacking := key.Cosigned(cosigned); lacking == nil { // another server was first
-			names = append(names, key.Name())
+			keys = append(keys, key.String())
 		} else if g.failing(r.contact()) {
 			continue
 		} else if lines := g.ask(ctx, r, checkpoint, signed); lines != "" {
-			cosigned, names = cosigned+lines, append(names, key.Name())
+			cosigned, keys = cosigned+lines, append(keys, key.String())
 		}
 	}
 	_, err = g.pool.Exec(ctx, `
 		INSERT INTO cosigned SELECT $1, $2, unnest($3::text[]), $4, $5
 		ON CONFLICT (workspace, log_key, witness) DO UPDATE SET size = excluded.size, checkpoint = excluded.checkpoint
-		WHERE cosigned.size <= excluded.size`, workspace, g.LogKey(), names, checkpoint.Size, cosigned)
+		WHERE cosigned.size <= excluded.size`, workspace, g.LogKey(), keys, checkpoint.Size, cosigned)
 	return err
 }
 
@@ -170,26 +188,24 @@ func (g *gatherer) ask(ctx context.Context, r request, checkpoint proof.Checkpoi
 	return lines
 }
 
-// note backs off from an errand that failed, and logs the first failure.
+// note backs off from an errand that failed. It logs the first failure, and the
+// first sign of a second history, whatever came before that.
 func (g *gatherer) note(ctx context.Context, e errand, err error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
 	if err == nil {
-		g.mu.Lock()
-		defer g.mu.Unlock()
 		delete(g.setbacks, e)
 		return
 	}
-	if !g.failing(e) && ctx.Err() == nil {
-		slog.Warn("no cosignature; trying again", "witness", g.names[e.witness], "workspace", cmp.Or(e.workspace, "*"), "error", err)
+	s := g.setbacks[e]
+	about := []any{"witness", g.config.Witnesses[e.witness].Key.Name(), "workspace", cmp.Or(e.workspace, "*"), "error", err}
+	if errors.Is(err, proof.ErrInconsistent) && !s.forked {
+		s.forked = true
+		slog.Error("the log key has signed two histories: the database was restored or altered, or another server has the key", about...)
+	} else if s.pause == 0 && ctx.Err() == nil {
+		slog.Warn("no cosignature; trying again", about...)
 	}
-	g.backOff(e, 0)
-}
-
-// backOff doubles an errand's pause, which starts after delay.
-func (g *gatherer) backOff(e errand, delay time.Duration) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	pause := min(max(2*g.setbacks[e].pause, witnessInterval), witnessBackoff)
-	g.setbacks[e] = setback{pause, time.Now().Add(delay + pause)}
+	g.setbacks[e] = s.doubled(0)
 }
 
 func (g *gatherer) setback(e errand) setback {

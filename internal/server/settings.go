@@ -152,7 +152,7 @@ func (s *Settings) witnesses() (witnesses []coordinator.Witness, _ error) {
 		} else if err != nil {
 			return nil, fmt.Errorf("--witness: %w", err)
 		}
-		if slices.ContainsFunc(witnesses, func(w coordinator.Witness) bool { return w.Key.Name() == key.Name() }) {
+		if slices.ContainsFunc(witnesses, func(w coordinator.Witness) bool { return w.Key == key }) {
 			return nil, fmt.Errorf("--witness names %s twice: give each witness once", key.Name())
 		}
 		witnesses = append(witnesses, coordinator.Witness{Key: key, URL: strings.TrimSuffix(address, "/")})

@@ -1,6 +1,7 @@
 package server_test
 
 import (
+	"bytes"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -23,6 +24,8 @@ type witness struct {
 	hung      atomic.Bool
 	// ignored counts the requests that were left hanging.
 	ignored atomic.Int64
+	// failing makes the front answer 503.
+	failing atomic.Bool
 }
 
 func newWitness(t *testing.T, signer *proof.Signer, workspaces ...string) *witness {
@@ -33,6 +36,10 @@ func newWitness(t *testing.T, signer *proof.Signer, workspaces ...string) *witne
 	address, key := witnesstest.Start(t, signer.VerifierKey(), origins...)
 	w, proxy := &witness{key: key}, httputil.NewSingleHostReverseProxy(must(url.Parse(address)))
 	front := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
+		if w.failing.Load() {
+			out.WriteHeader(http.StatusServiceUnavailable)
+			return
+		}
 		if w.hung.Load() {
 			w.ignored.Add(1)
 		}
@@ -96,10 +103,43 @@ func TestWitnessesCosignAndTheVerifierCanRequireThem(t *testing.T) {
 	key, covered, fresh := getLogKey(t, agent), getProof(t, agent, 6), getProof(t, agent, 7)
 	key.checkProof(t, covered, "w")
 	key.checkProof(t, fresh, "w")
-	key.checkReceipt(t, getReceipt(t, agent, 6), covered)
+	receipt := getReceipt(t, agent, 6)
+	key.checkReceipt(t, receipt, covered)
+	sql(t, s, `TRUNCATE cosigned`)
+	if !bytes.Equal(receipt, getReceipt(t, agent, 6)) {
+		t.Error("a receipt signed a root that came from the database")
+	}
 	if !one.signed(covered.Checkpoint) || !two.signed(covered.Checkpoint) || one.signed(fresh.Checkpoint) {
 		t.Errorf("the proofs have the checkpoints\n%s\n%s", covered.Checkpoint, fresh.Checkpoint)
 	}
+}
+
+func TestFormerWitnessesGiveWayToThePresentOnes(t *testing.T) {
+	t.Parallel()
+	keyFile, signer := newSigningKey(t)
+	one, two, successor := newWitness(t, signer, "w"), newWitness(t, signer, "w"), newWitness(t, signer, "w")
+	s := chapdtest.Serve(t, "--signing-key", keyFile, one.flag, two.flag)
+	agent := newWorkspace(t, s, "w")
+	awaitCosigned(t, agent, one, two)
+	restart := func(flags ...string) {
+		s.Stop()
+		s.Flags = append([]string{"--signing-key", keyFile}, flags...)
+		s.Start()
+	}
+
+	restart()
+	grow(t, agent, 1)
+	if checkpoint := getProof(t, agent, 0).Checkpoint; !one.signed(checkpoint) {
+		t.Errorf("a server with no witnesses should pass on what others gathered, and gave\n%s", checkpoint)
+	}
+	restart(successor.flag)
+	if want, got := awaitCosigned(t, agent, successor), getProof(t, agent, 0).Checkpoint; got != want {
+		t.Errorf("the proof has\n%s\nwant\n%s", got, want)
+	}
+	// Every test witness has the same name, so this one has only changed its key.
+	rekeyed := newWitness(t, signer, "w")
+	restart(rekeyed.flag)
+	awaitCosigned(t, agent, rekeyed)
 }
 
 func TestAHungWitnessHoldsUpNoWriteAndNoOtherWitness(t *testing.T) {
@@ -145,9 +185,13 @@ func TestOnlyAWitnessStopsASecondHistoryOnAnotherServer(t *testing.T) {
 	first.Kill()
 	restore()
 
+	// An earlier failure must not hide the refusal from the operator.
+	w.failing.Store(true)
 	second := chapdtest.ServeOn(t, first.DatabaseURL, first.Flags...)
 	agent = through(second, agent)
 	grow(t, agent, 3)
+	await(t, "a warning", func() bool { return strings.Contains(second.Log(), "answered 503") })
+	w.failing.Store(false)
 	await(t, "the witness to refuse", func() bool { return strings.Contains(second.Log(), proof.ErrInconsistent.Error()) })
 	checkpoint := get(t, agent, "W/checkpoint")
 	verifyLog(t, agent, checkpoint, 0, "holds")

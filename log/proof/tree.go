@@ -42,9 +42,6 @@ func LoadTree(size int64, edge []byte) (Tree, error) {
 // Size returns the number of leaves.
 func (t *Tree) Size() int64 { return t.size }
 
-// Clone returns a copy of the tree.
-func (t *Tree) Clone() Tree { return *t }
-
 // Edge returns the hashes of the tree's complete subtrees, smallest first. It
 // is never nil.
 func (t *Tree) Edge() []byte {

@@ -101,9 +101,8 @@ func TestTreeAgreesWithOtherImplementations(t *testing.T) {
 
 func TestCopiesOfATreeAreIndependent(t *testing.T) {
 	tree := newLog(7).tree
-	root, copied, cloned := tree.Root(), tree, tree.Clone()
+	root, copied := tree.Root(), tree
 	copied.Append(nil, log.Entry{}, log.Hash{})
-	cloned.Append(nil, log.Entry{}, log.Hash{})
 	if tree.Size() != 7 || tree.Root() != root {
 		t.Error("appending to a copy changed the original")
 	}

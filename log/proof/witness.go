@@ -26,14 +26,12 @@ const (
 	maxAttempts = 3
 )
 
-var (
-	// ErrInconsistent is wrapped by the error of a witness that has cosigned
-	// another history of the log.
-	ErrInconsistent = errors.New("it has cosigned another history of this log")
-	// ErrWitnessAhead is wrapped by the error of a witness that has cosigned a
-	// longer log: the checkpoint is stale, or the log has lost entries.
-	ErrWitnessAhead = errors.New("it has cosigned a longer log")
-)
+// ErrInconsistent is wrapped by the error of a witness that has cosigned another
+// history of the log.
+var ErrInconsistent = errors.New("it has cosigned another history of this log")
+
+// errWitnessAhead means that the checkpoint is stale, or the log has lost entries.
+var errWitnessAhead = errors.New("it has cosigned a longer log")
 
 // A Witness is a third party that cosigns a checkpoint only if it extends all
 // that it cosigned before (c2sp.org/tlog-witness).
@@ -56,6 +54,9 @@ func ParseWitness(vkey string) (Witness, error) {
 
 // Name returns the name in the witness's key.
 func (w Witness) Name() string { return w.key.name }
+
+// String returns the witness's cosignature/v1 verifier key.
+func (w Witness) String() string { return w.key.String() }
 
 // Cosigned returns the time at which the witness cosigned a checkpoint, by its
 // own clock. It does not check the log's signature: see [Verifier.Open].
@@ -129,7 +130,7 @@ func (w Witness) Cosign(ctx context.Context, client *http.Client, url, signed st
 				return "", fmt.Errorf("it answered 409 with no size: %.200q", answer)
 			}
 			if oldSize = int64(size); oldSize > c.Size {
-				return "", fmt.Errorf("%w: %d entries, and this checkpoint has %d", ErrWitnessAhead, oldSize, c.Size)
+				return "", fmt.Errorf("%w: %d entries, and this checkpoint has %d", errWitnessAhead, oldSize, c.Size)
 			}
 		case http.StatusUnprocessableEntity:
 			return "", ErrInconsistent

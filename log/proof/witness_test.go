@@ -45,7 +45,7 @@ func TestRealWitness(t *testing.T) {
 		{"a size beyond the log", newLog(13), 99, []int64{12}, nil},
 		{"a longer fork", newLog(5).grow(10, "human:bob"), 0, []int64{13}, ErrInconsistent},
 		{"a fork of the same size", newLog(5).grow(8, "human:bob"), 13, nil, ErrInconsistent},
-		{"a cut log", newLog(11), 0, nil, ErrWitnessAhead},
+		{"a cut log", newLog(11), 0, nil, errWitnessAhead},
 		{"the true log after all that", newLog(20), 13, []int64{13}, nil},
 	} {
 		before := time.Now().Truncate(time.Second)

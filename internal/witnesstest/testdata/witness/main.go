@@ -24,7 +24,7 @@ import (
 func main() {
 	logKey, err := note.NewVerifier(os.Args[1])
 	check(err)
-	private, public, err := note.GenerateKey(rand.Reader, "witness.example/"+rand.Text()[:8])
+	private, public, err := note.GenerateKey(rand.Reader, "witness.example")
 	check(err)
 	signer, err := cosignature.NewSignerForCosignatureV1(private)
 	check(err)
