@@ -4,6 +4,7 @@
 package notary
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -69,7 +70,7 @@ func (n *Notary) last(workspace string) (proof.Checkpoint, error) {
 	}
 	last, err := proof.ParseCheckpoint(string(signed))
 	if err != nil {
-		return last, fmt.Errorf("%s in the data folder: %w", fileOf(workspace), err)
+		return last, fmt.Errorf("%s in the data folder is damaged; put the workspace's latest checkpoint there: %w", fileOf(workspace), err)
 	}
 	return last, nil
 }
@@ -162,11 +163,12 @@ func (n *Notary) Sign(workspace string, hashes tlog.HashReader, latest func() (t
 
 func (n *Notary) lock(workspace string) (unlock func(), _ error) {
 	stripe := int(sha256.Sum256([]byte(workspace))[0]) % len(n.stripes)
+	n.stripes[stripe].Lock() // or each goroutine would wait in flock, with a thread and a file of its own
 	file, err := os.OpenFile(filepath.Join(n.dataDir, folder, fmt.Sprintf(".lock-%d", stripe)), os.O_CREATE|os.O_RDWR, 0o600)
 	if err != nil {
+		n.stripes[stripe].Unlock()
 		return nil, err
 	}
-	n.stripes[stripe].Lock() // or each goroutine would wait in flock, on a thread of its own
 	unlock = func() {
 		file.Close()
 		n.stripes[stripe].Unlock()
@@ -182,22 +184,16 @@ func (n *Notary) lock(workspace string) (unlock func(), _ error) {
 // the new one, and the new one has not been shown to anybody yet.
 func (n *Notary) remember(workspace, signed string) error {
 	path := filepath.Join(n.dataDir, fileOf(workspace))
-	if err := os.WriteFile(path+".new", []byte(signed), 0o600); err != nil {
+	draft, err := os.OpenFile(path+".new", os.O_CREATE|os.O_TRUNC|os.O_WRONLY, 0o600)
+	if err != nil {
 		return err
 	}
-	if err := flush(path + ".new"); err != nil {
+	_, err = draft.WriteString(signed)
+	if err := cmp.Or(err, draft.Sync(), draft.Close()); err != nil {
 		return err
 	}
 	if err := os.Rename(path+".new", path); err != nil {
 		return err
 	}
 	return durable.SyncDir(filepath.Dir(path))
-}
-
-func flush(path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(file.Sync(), file.Close())
 }

@@ -163,7 +163,7 @@ func TestAnUnreadableLastCheckpointFailsClosed(t *testing.T) {
 	t.Parallel()
 	s := chapdtest.Serve(t)
 	agent := newWorkspace(t, s, "w")
-	get(t, agent, "W/checkpoint")
+	checkpoint := get(t, agent, "W/checkpoint")
 	s.Kill()
 	file := must(filepath.Glob(filepath.Join(s.DataDir, "checkpoints", "w.*")))[0]
 	check(t, os.Truncate(file, 0))
@@ -172,6 +172,8 @@ func TestAnUnreadableLastCheckpointFailsClosed(t *testing.T) {
 	if err := write(t, agent); err == nil || !strings.Contains(s.Log(), filepath.Base(file)) {
 		t.Errorf("a write got %v, and the log should name the file", err)
 	}
+	check(t, os.WriteFile(file, []byte(checkpoint), 0o600)) // as the log advises
+	check(t, write(t, agent))
 }
 
 func TestServersThatTakeTurnsSeeNoFork(t *testing.T) {
