@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"text/tabwriter"
 	"time"
 
 	"github.com/chapd/chapd/internal/plain"
+	"github.com/chapd/chapd/internal/tokens"
 	"github.com/chapd/chapd/rpc/client"
 )
 
@@ -22,7 +24,7 @@ type tokenCommand struct {
 type createTokenCommand struct {
 	Participant string         `placeholder:"URI" help:"The one participant that the token speaks as."`
 	Auditor     bool           `help:"Make a token that only reads."`
-	Expires     *time.Duration `placeholder:"720h" help:"How long the token lasts (default: until it is revoked)."`
+	Expires     *time.Duration `placeholder:"720h" help:"How long the token lasts, in h, m or s (default: until it is revoked)."`
 	JSON        bool           `help:"Print the token's id and times too."`
 	clientFlags
 }
@@ -63,16 +65,16 @@ func (c *listTokensCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	tokens, err := admin.Tokens(ctx)
+	list, err := admin.Tokens(ctx)
 	if c.JSON || err != nil {
-		for _, token := range tokens {
+		for _, token := range list {
 			err = errors.Join(err, printJSON(token))
 		}
 		return err
 	}
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "ID\tFOR\tCREATED\tSTATUS")
-	for _, token := range tokens {
+	for _, token := range list {
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", plain.Line(token.ID), holderOf(token), token.Created.Format(time.RFC3339), statusOfToken(token))
 	}
 	return table.Flush()
@@ -93,16 +95,21 @@ func statusOfToken(token client.Token) string {
 }
 
 type revokeTokenCommand struct {
-	ID string `arg:"" help:"The token's id, from chapd token list."`
+	ID string `arg:"" help:"The token's id, from chapd token list, or the token itself."`
 	clientFlags
 }
 
 func (c *revokeTokenCommand) Run(ctx context.Context) error {
+	// Only the id is sent, since proxies log paths.
+	id := tokens.ID(strings.TrimSpace(c.ID))
+	if id == "" {
+		return exitError{exitUnknown, errors.New("give the token to revoke, or its id from chapd token list")}
+	}
 	admin, err := c.reader(ctx)
 	if err != nil {
 		return err
 	}
-	token, err := admin.RevokeToken(ctx, c.ID)
+	token, err := admin.RevokeToken(ctx, id)
 	if err == nil {
 		fmt.Printf("Revoked token %s, which was for %s.\n", plain.Line(token.ID), holderOf(*token))
 	}

@@ -87,6 +87,7 @@ func TestAccess(t *testing.T) {
 			}
 		}
 		wantStatus(t, admin, http.StatusOK, append(readRoutes, "GET W/tokens")...)
+		wantStatus(t, withToken(agent, " "+agent.Token), http.StatusOK, "GET W") // RFC 6750 allows more spaces
 	})
 
 	t.Run("whoami", func(t *testing.T) {

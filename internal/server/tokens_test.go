@@ -139,6 +139,9 @@ func TestTokens(t *testing.T) {
 		}
 		wantRun(t, 1, "revoked", "export", "--server", first.URL, "--token", auditor.Secret)
 
+		token(0, "which was for human:ann", "revoke", token(0, "chapd_", "create", "--participant", "human:ann"))
+		token(2, "give the token", "revoke", "")
+
 		token(2, "either --participant URI or --auditor", "create")
 		token(1, "not a participant", "create", "--participant", "ann")
 		token(2, "--expires must", "create", "--auditor", "--expires=-1h")

@@ -60,6 +60,14 @@ func NewStore(pool *pgxpool.Pool) *Store {
 	return &Store{pool: pool, lookups: make(chan struct{}, 2), recent: cache.New[[sha256.Size]byte, sighting](4096)}
 }
 
+// ID returns the id of a token, given the token itself or its id.
+func ID(token string) string {
+	if strings.HasPrefix(token, prefix) {
+		return idOf(sha256.Sum256([]byte(token)))
+	}
+	return token
+}
+
 func idOf(hash [sha256.Size]byte) string { return hex.EncodeToString(hash[:8]) }
 
 const columns = `id, participant, created, expires, revoked`
