@@ -13,7 +13,6 @@ import (
 	"net/http"
 	"net/url"
 	"path/filepath"
-	"strings"
 	"sync"
 	"time"
 
@@ -61,7 +60,7 @@ func Run(ctx context.Context, s Settings, ready func(url string)) (err error) {
 	if err != nil {
 		return err
 	}
-	publicURL := strings.TrimRight(cmp.Or(s.PublicURL, s.localURL(address)), "/")
+	publicURL := s.publicURL(address)
 	public, err := url.Parse(publicURL)
 	if err != nil {
 		return err
@@ -116,14 +115,9 @@ func Run(ctx context.Context, s Settings, ready func(url string)) (err error) {
 }
 
 func (s *Settings) listen() (net.Listener, error) {
-	var config *tls.Config
-	if s.TLSCert != "" {
-		certificate, err := tls.LoadX509KeyPair(s.TLSCert, s.TLSKey)
-		if err != nil {
-			return nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
-		}
-		// HTTP/1.1 alone, so that the limit on connections is one on requests.
-		config = &tls.Config{Certificates: []tls.Certificate{certificate}, NextProtos: []string{"http/1.1"}}
+	config, err := s.tlsConfig()
+	if err != nil {
+		return nil, err
 	}
 	listener, err := net.Listen("tcp", s.Listen)
 	if err != nil {

@@ -3,6 +3,7 @@ package server
 import (
 	"cmp"
 	"crypto/rand"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -59,12 +60,16 @@ func (s *Settings) check() error {
 		return errors.New("--public-url must be an http:// or https:// URL, with no user, query or fragment")
 	case s.Auth == "none" && s.AdminToken != "":
 		return errors.New("--admin-token has no effect with --auth none: leave one of them out")
-	case strings.TrimSpace(s.AdminToken) != s.AdminToken || strings.ContainsFunc(s.AdminToken, unicode.IsControl):
+	case !fitsHeader(s.AdminToken):
 		return errors.New("--admin-token must fit in an HTTP header: no line break, and no space at either end")
 	case s.RateLimit < 0:
 		return errors.New("--rate-limit must not be negative")
 	}
 	return nil
+}
+
+func fitsHeader(token string) bool {
+	return strings.TrimSpace(token) == token && !strings.ContainsFunc(token, unicode.IsControl)
 }
 
 func isHTTP(address string) bool {
@@ -97,6 +102,14 @@ func (s *Settings) localURL(address *net.TCPAddr) string {
 	return "http://" + address.String()
 }
 
+// publicURL is where others reach the listener, with no final slash.
+func (s *Settings) publicURL(address *net.TCPAddr) string {
+	if s.PublicURL == "" && address.IP.IsUnspecified() {
+		slog.Warn("no --public-url: TRACE references will name " + s.localURL(address) + ", and requests to any host name but localhost are refused")
+	}
+	return strings.TrimRight(cmp.Or(s.PublicURL, s.localURL(address)), "/")
+}
+
 func (s *Settings) signer() (*proof.Signer, error) {
 	file := s.SigningKey
 	if file == "" {
@@ -124,23 +137,43 @@ func (s *Settings) adminToken(address *net.TCPAddr) (string, error) {
 	if exposed && s.TLSCert == "" && !strings.HasPrefix(s.PublicURL, "https://") {
 		slog.Warn("tokens will cross the network in the clear: give --tls-cert and --tls-key, or put TLS in front")
 	}
-	if s.AdminToken != "" {
-		if len(s.AdminToken) < 16 {
-			slog.Warn("an admin token of under 16 characters is easy to guess: leave out --admin-token to have one made")
-		}
-		return s.AdminToken, nil
+	token, err := s.AdminToken, error(nil)
+	if token == "" {
+		token, err = keptAdminToken(filepath.Join(s.DataDir, "admin-token"))
 	}
-	file := filepath.Join(s.DataDir, "admin-token")
+	if err == nil && len(token) < 16 {
+		slog.Warn("an admin token of under 16 characters is easy to guess: give none, and one is made")
+	}
+	return token, err
+}
+
+// keptAdminToken reads the token in a file, which it makes if there is none.
+func keptAdminToken(file string) (string, error) {
 	if err := durable.WriteNew(file, []byte("chapd_admin_"+rand.Text()+rand.Text()+"\n")); err != nil && !errors.Is(err, fs.ErrExist) {
 		return "", err
 	}
 	slog.Info("the admin token is in " + file)
 	text, err := textfile.Read(file, 4<<10)
 	token := strings.TrimSpace(string(text))
-	if err == nil && token == "" {
-		err = fmt.Errorf("%s is empty: remove it to have a new admin token made", file)
+	if err == nil && (token == "" || !fitsHeader(token)) {
+		err = fmt.Errorf("%s must hold one line, the admin token: remove it to have a new one made", file)
 	}
 	return token, err
+}
+
+// tlsConfig returns nil if TLS is off.
+func (s *Settings) tlsConfig() (*tls.Config, error) {
+	if s.TLSCert == "" {
+		return nil, nil
+	}
+	chain, noChain := textfile.Read(s.TLSCert, 1<<20)
+	key, noKey := textfile.Read(s.TLSKey, 1<<20)
+	certificate, err := tls.X509KeyPair(chain, key)
+	if err := cmp.Or(noChain, noKey, err); err != nil {
+		return nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
+	}
+	// HTTP/1.1 alone, so that the limit on connections is one on requests.
+	return &tls.Config{Certificates: []tls.Certificate{certificate}, NextProtos: []string{"http/1.1"}}, nil
 }
 
 func (s *Settings) witnesses() (witnesses []coordinator.Witness, _ error) {

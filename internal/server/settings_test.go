@@ -38,3 +38,15 @@ func TestTokensAreOnByDefaultAwayFromLoopback(t *testing.T) {
 		}
 	}
 }
+
+func TestAServerOnEveryAddressAsksForItsPublicURL(t *testing.T) {
+	defer slog.SetDefault(slog.Default())
+	for given, want := range map[string]string{"": "http://127.0.0.1:80", "https://audit.example/": "https://audit.example"} {
+		var warnings strings.Builder
+		slog.SetDefault(slog.New(slog.NewTextHandler(&warnings, nil)))
+		got := (&Settings{PublicURL: given}).publicURL(&net.TCPAddr{IP: net.IPv4zero, Port: 80})
+		if got != want || strings.Contains(warnings.String(), "--public-url") != (given == "") {
+			t.Errorf("%q: got %s, and warnings %q", given, got, &warnings)
+		}
+	}
+}

@@ -34,7 +34,10 @@ func newCertificate(t *testing.T) (certificate, key string) {
 func TestTLS(t *testing.T) {
 	t.Parallel()
 	certificate, key := newCertificate(t)
-	s := chapdtest.Serve(t, "--auth", "token", "--tls-cert", certificate, "--tls-key", key)
+	fromWindows := func(file string) string {
+		return save(t, "\uFEFF"+strings.ReplaceAll(string(must(os.ReadFile(file))), "\n", "\r\n"))
+	}
+	s := chapdtest.Serve(t, "--auth", "token", "--tls-cert", fromWindows(certificate), "--tls-key", fromWindows(key))
 	admin := s.Client("w", "")
 	wantStatus(t, admin, http.StatusBadRequest, "GET /whoami") // in the clear
 
@@ -60,7 +63,8 @@ func TestMistakenSettingsAreExplainedWithoutTheirSecrets(t *testing.T) {
 	witness, missing := signer.VerifierKey(), filepath.Join(t.TempDir(), "missing")
 	taken := httptest.NewServer(http.NotFoundHandler())
 	t.Cleanup(taken.Close)
-	emptyToken := t.TempDir()
+	emptyToken, twoTokens := t.TempDir(), t.TempDir()
+	check(t, os.WriteFile(filepath.Join(twoTokens, "admin-token"), []byte(secret+"\n"+secret), 0o600))
 	check(t, os.WriteFile(filepath.Join(emptyToken, "admin-token"), nil, 0o600))
 	database := must(url.Parse(pgtest.URL(t)))
 	database.Path, database.RawQuery = "/absent", database.RawQuery+"&password="+secret
@@ -73,7 +77,8 @@ func TestMistakenSettingsAreExplainedWithoutTheirSecrets(t *testing.T) {
 		{"no effect with --auth none", []string{"--auth", "none", "--admin-token", secret}},
 		{"--admin-token must", []string{"--admin-token", secret + "\n"}},
 		{"--admin-token must", []string{"--admin-token", " "}},
-		{"admin-token is empty: remove it", []string{"--auth", "token", "--data-dir", emptyToken}},
+		{"admin-token must hold one line", []string{"--auth", "token", "--data-dir", emptyToken}},
+		{"admin-token must hold one line", []string{"--auth", "token", "--data-dir", twoTokens}},
 		{"--rate-limit must not be negative", []string{"--rate-limit=-1"}},
 		{"--tls-cert and --tls-key go together", []string{"--tls-cert", certificate}},
 		{"--tls-key: tls: private key does not match", []string{"--tls-cert", certificate, "--tls-key", otherKey}},
