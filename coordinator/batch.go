@@ -45,11 +45,12 @@ func newBatch(l *lane, jobs []*job) *batch {
 // run takes the batch from the heads to the commit, on one connection. sent
 // reports whether entries went to the database.
 func (b *batch) run(ctx context.Context, conn *pgxpool.Conn) (sent bool, err error) {
+	db := snapshot{b, conn}
 	for _, w := range b.workspaces {
-		w.ctx, w.db = ctx, conn
+		w.ctx, w.db = ctx, db
 	}
 	if b.recall() {
-		err = b.fetchForgotten(ctx, conn)
+		err = b.fetchForgotten(ctx, db)
 	} else {
 		err = b.lock(ctx, conn)
 	}
@@ -65,6 +66,26 @@ func (b *batch) run(ctx context.Context, conn *pgxpool.Conn) (sent bool, err err
 	// Even a batch that adds nothing commits. That shows that it was judged on the
 	// latest state, and waits until a synchronous standby has that state too.
 	return b.change.entries.Len() > 0, b.change.write(ctx, conn.Conn(), b.locked)
+}
+
+// A snapshot reads the state as of a batch's heads. Without locks, a read fails
+// if one has moved. The commit's own check would come too late: a failover can
+// take a head back to where it was, and leave what was read with no entry behind it.
+type snapshot struct {
+	batch *batch
+	conn  *pgxpool.Conn
+}
+
+func (s snapshot) SendBatch(ctx context.Context, reads *pgx.Batch) pgx.BatchResults {
+	if !s.batch.locked {
+		var ids []string
+		var seen []int64
+		for id, w := range s.batch.workspaces {
+			ids, seen = append(ids, id), append(seen, w.base.batch)
+		}
+		reads.Queue(`SELECT check_heads($1, $2)`, ids, seen)
+	}
+	return s.conn.SendBatch(ctx, reads)
 }
 
 // recall starts each workspace from the head that the lane remembers, and
@@ -106,10 +127,12 @@ func (b *batch) keep(keys *recordKeys, found []rules.Record) {
 	}
 }
 
-func (b *batch) fetchForgotten(ctx context.Context, conn *pgxpool.Conn) error {
+func (b *batch) fetchForgotten(ctx context.Context, db store.DB) error {
 	keys := b.needs(true)
-	found, err := keys.fetch(ctx, conn)
-	b.keep(keys, found)
+	found, err := keys.fetch(ctx, db)
+	if err == nil {
+		b.keep(keys, found)
+	}
 	return err
 }
 
@@ -236,10 +259,11 @@ func applySafely(state rules.State, head rules.Head, call *rules.Call, now time.
 	return rules.Apply(state, head, call, now)
 }
 
-// collect makes the batch's change, with the heads in the order in which they are to be locked.
+// collect makes the batch's change, with the heads in the order in which they are
+// to be locked. Heads that stay are in it too, since it may be sent again without the locks.
 func (b *batch) collect() error {
 	for _, id := range slices.Sorted(maps.Keys(b.workspaces)) {
-		if w := b.workspaces[id]; !b.locked || len(w.entries) > 0 {
+		if w := b.workspaces[id]; w.base.batch != 0 || len(w.entries) > 0 {
 			if err := w.seal(b.change); err != nil {
 				return err
 			}

@@ -35,10 +35,7 @@ func openReviews(search string) source {
 // chunk compares in ASCII, so that the database's encoding and locale do not
 // matter. It lets through İ and the Kelvin sign, whose lower cases are ASCII.
 func (s sieve) chunk(from stored, past int64, reverse bool) (records []rules.Record, err error) {
-	beyond, direction := ">", "ASC"
-	if reverse {
-		beyond, direction = "<", "DESC"
-	}
+	beyond, direction := walk(reverse)
 	err = store.Query(from.ctx, from.db, func(rows pgx.Rows) error {
 		var r rules.Record
 		err := rows.Scan(&r.Created, &r.Queued, &r.Data)

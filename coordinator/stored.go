@@ -126,12 +126,17 @@ func (s shelf) position(r rules.Record) int64 {
 	return r.Created
 }
 
+// walk returns the SQL that compares and orders positions.
+func walk(reverse bool) (beyond, direction string) {
+	if reverse {
+		return "<", "DESC"
+	}
+	return ">", "ASC"
+}
+
 // page returns the records of a shelf that lie past a position.
 func (s stored) page(from shelf, past int64, reverse bool, limit int) (records []rules.Record, err error) {
-	beyond, direction := ">", "ASC"
-	if reverse {
-		beyond, direction = "<", "DESC"
-	}
+	beyond, direction := walk(reverse)
 	const selection = `SELECT id, state, created, queued, data FROM records
 		WHERE workspace = $1 AND kind = $2 AND ($5::bytea IS NULL OR position($5 IN data) > 0)`
 	args := []any{s.workspace, from.kind, past, limit, from.mark}

@@ -99,6 +99,17 @@ BEGIN
     ORDER BY k.n;
 END $$;
 
+-- check_heads fails with SQLSTATE CH001 unless each head is still at the batch that the caller saw.
+CREATE FUNCTION check_heads(spaces text[], seen bigint[]) RETURNS void LANGUAGE plpgsql STABLE
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    PERFORM FROM unnest(spaces, seen) AS h (workspace, batch)
+    WHERE h.batch IS DISTINCT FROM (SELECT w.batch FROM workspaces w WHERE w.workspace = h.workspace);
+    IF FOUND THEN
+        RAISE 'another server appended first' USING ERRCODE = 'CH001';
+    END IF;
+END $$;
+
 -- append_batch writes heads, entries and records, all or nothing. It fails with
 -- SQLSTATE CH001 unless each head is still at the batch that the caller saw (0
 -- for a new workspace), so sending it twice never writes twice. Null settings stay as they are.

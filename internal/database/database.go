@@ -98,9 +98,10 @@ func Unreachable(err error) bool {
 	if failure, ok := errors.AsType[*pgconn.PgError](err); ok {
 		return slices.Contains([]string{"08", "57"}, failure.Code[:2]) || failure.SeverityUnlocalized != "ERROR"
 	}
-	_, network := errors.AsType[net.Error](err)
+	_, network := errors.AsType[*net.OpError](err) // a file's errno would pass for a net.Error
 	_, connecting := errors.AsType[*pgconn.ConnectError](err)
-	return network || connecting || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF) || (err != nil && pgconn.SafeToRetry(err))
+	late := pgconn.Timeout(err) || errors.Is(err, context.DeadlineExceeded)
+	return network || connecting || late || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF) || (err != nil && pgconn.SafeToRetry(err))
 }
 
 // Patiently repeats a read for a few seconds while the database is unreachable.

@@ -1,7 +1,11 @@
 package database
 
 import (
+	"context"
 	"fmt"
+	"net"
+	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -43,6 +47,16 @@ func TestOpenFailsWithoutShowingThePassword(t *testing.T) {
 	} {
 		if _, err := Open(t.Context(), url); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("got %v, want %q and no password", err, want)
+		}
+	}
+}
+
+func TestAFileErrorIsNotTheDatabases(t *testing.T) {
+	_, missing := os.Open(filepath.Join(t.TempDir(), "missing"))
+	_, refused := net.Dial("unix", filepath.Join(t.TempDir(), "missing"))
+	for err, want := range map[error]bool{missing: false, syscall.ENOSPC: false, refused: true, context.DeadlineExceeded: true} {
+		if got := Unreachable(fmt.Errorf("reading: %w", err)); got != want {
+			t.Errorf("Unreachable(%v) = %v", err, got)
 		}
 	}
 }
