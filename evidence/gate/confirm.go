@@ -17,8 +17,11 @@ import (
 	"github.com/chapd/chapd/rpc/client"
 )
 
-// confirmLimit bounds the reading of a task's entries.
-const confirmLimit = 30 * time.Second
+const (
+	// confirmLimit bounds the reading of a task's entries, with all its attempts.
+	confirmLimit = time.Minute
+	confirmPause = 500 * time.Millisecond
+)
 
 // An approval is one that the gate has checked for itself.
 type approval struct {
@@ -33,7 +36,7 @@ type approval struct {
 // confirm works out from a task's entries what its reviewers allowed. The task
 // view only told the gate when to look.
 func (g *Gate) confirm(ctx context.Context, taskID string, draft *action) (*approval, *Denial) {
-	outcome, err := g.readRound(ctx, taskID)
+	outcome, err := g.awaitRound(ctx, taskID)
 	if ctx.Err() != nil {
 		return nil, cancelled(ctx)
 	} else if err != nil {
@@ -63,11 +66,27 @@ func (g *Gate) confirm(ctx context.Context, taskID string, draft *action) (*appr
 	return approved, nil
 }
 
+// awaitRound keeps trying, so that a coordinator that restarts or is busy just
+// after the decision does not cost the reviewers their approval.
+func (g *Gate) awaitRound(ctx context.Context, taskID string) (round.Outcome, error) {
+	ctx, cancel := context.WithTimeout(ctx, confirmLimit)
+	defer cancel()
+	for {
+		outcome, err := g.readRound(ctx, taskID)
+		if err == nil {
+			return outcome, nil
+		}
+		select {
+		case <-ctx.Done():
+			return outcome, err
+		case <-time.After(confirmPause):
+		}
+	}
+}
+
 // readRound returns the round of the task's last decision. An entry that names
 // another workspace or task is passed over, however well it is signed.
 func (g *Gate) readRound(ctx context.Context, taskID string) (round.Outcome, error) {
-	ctx, cancel := context.WithTimeout(ctx, confirmLimit)
-	defer cancel()
 	c := g.config.Client
 	workspace, err := c.Describe(ctx)
 	if err != nil {

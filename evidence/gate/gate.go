@@ -17,84 +17,13 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/chapd/chapd/coordinator/rules"
 	"github.com/chapd/chapd/evidence/acta"
 	"github.com/chapd/chapd/internal/durable"
 	"github.com/chapd/chapd/log"
-	"github.com/chapd/chapd/log/jwk"
-	"github.com/chapd/chapd/rpc/client"
 )
-
-const (
-	defaultTimeout = 15 * time.Minute
-	maxHeld        = 256
-)
-
-// Config describes a gate. Client, Policy, Reviewers and EvidenceDir are required.
-type Config struct {
-	// Client needs Workspace, As and Key. The key also signs receipts and records.
-	Client *client.Client
-	Policy *Policy
-	// Reviewers are the people whose decisions count, as "human:" URIs.
-	Reviewers []string
-	// Rule is what their approvals must meet. The workspace's rule always applies.
-	Rule rules.Rule
-	// ReviewerKeys, unless empty, holds the keys of every reviewer. An approval
-	// then counts only if its reviewer signed it, and it names the draft's digest.
-	ReviewerKeys map[string]jwk.Set
-	// Timeout is how long a call waits for a decision. The default is 15 minutes.
-	Timeout time.Duration
-	// EvidenceDir gets receipts.jsonl, records/ and actions/. One gate at a time can use it.
-	EvidenceDir string
-	// Session goes into each receipt. The default is random.
-	Session string
-	// Subject, Provider, Model and DataClass go into each record, as in package trace.
-	Subject, Provider, Model, DataClass string
-	// Logger defaults to [slog.Default]. It is never given a call's arguments.
-	Logger *slog.Logger
-}
-
-func (c *Config) check() error {
-	switch {
-	case c.Client == nil || c.Client.Workspace == "" || c.Client.Key == nil:
-		return errors.New("a gate needs a client with a workspace and a key")
-	case c.Policy == nil || c.EvidenceDir == "" || len(c.Reviewers) == 0:
-		return errors.New("a gate needs a policy, an evidence folder and a reviewer")
-	case rules.CheckParticipant(c.Client.As) != nil:
-		return fmt.Errorf(`%q is not a participant's URI, such as "agent:refund-bot"`, c.Client.As)
-	case c.Timeout < 0:
-		return errors.New("the timeout is negative")
-	case c.Rule != "" && !c.Rule.Valid():
-		return fmt.Errorf("rule %q is not any_one_approves, all_approve or quorum:<n>", c.Rule)
-	case c.Rule != "" && !c.Rule.Met(c.Reviewers, c.Reviewers):
-		return fmt.Errorf("rule %s needs more reviewers than the %d given", c.Rule, len(c.Reviewers))
-	}
-	for _, uri := range c.Reviewers {
-		if rules.CheckParticipant(uri) != nil || !rules.IsHuman(uri) || uri == c.Client.As {
-			return fmt.Errorf(`reviewer %q must be a person other than the caller, such as "human:ann@example.org"`, uri)
-		}
-		if len(c.ReviewerKeys) > 0 && len(c.ReviewerKeys[uri]) == 0 {
-			return fmt.Errorf("reviewer %s has no pinned key: pin keys for every reviewer, or for none", uri)
-		}
-	}
-	owners := map[string]string{c.Client.Key.Public().Thumbprint(): c.Client.As}
-	for uri, keys := range c.ReviewerKeys {
-		if !slices.Contains(c.Reviewers, uri) {
-			return fmt.Errorf("a key is pinned for %q, who is not a reviewer", uri)
-		}
-		for _, key := range keys {
-			if owner := cmp.Or(owners[key.Thumbprint()], uri); owner != uri {
-				return fmt.Errorf("%s and %s have the same key, so one could decide for the other", owner, uri)
-			}
-			owners[key.Thumbprint()] = uri
-		}
-	}
-	return nil
-}
 
 // A Gate decides tool calls. It is safe for concurrent use.
 type Gate struct {
@@ -137,25 +66,6 @@ func Open(config Config) (*Gate, error) {
 	g.open, g.shut = context.WithCancel(context.Background())
 	g.errands.Go(g.greet)
 	return g, nil
-}
-
-// greet joins the workspace, and says early what would otherwise show only at
-// the first review.
-func (g *Gate) greet() {
-	c, logger := g.config.Client, g.config.Logger
-	identity, err := c.WhoAmI(g.open)
-	if tokens := c.Token != "" && identity.Role != "anyone"; !tokens && len(g.config.ReviewerKeys) == 0 {
-		logger.Warn("with neither tokens nor pinned keys, anyone who reaches the server can pose as a reviewer")
-	}
-	if identity.Role == "admin" {
-		logger.Warn("the gate holds the admin token, which can act for any reviewer: give it a participant's token")
-	}
-	if err == nil {
-		_, err = c.Join(g.open)
-	}
-	if err != nil && g.open.Err() == nil {
-		logger.Warn("calls that need review are denied until the coordinator answers", "error", err)
-	}
 }
 
 // Close releases the evidence folder. Every [Gate.Run] must have returned.

@@ -3,6 +3,9 @@ package gate_test
 import (
 	"bytes"
 	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -233,6 +236,14 @@ func TestWhatCountsAsAnApproval(t *testing.T) {
 			return s.refund(s.edit("/arguments/amount", `{"$number":"5"}`))
 		}},
 
+		{"a coordinator that lowers the rule", `"review_rule":"quorum:2"`, "approval_invalid", "is not met", func(s *scene) string {
+			s.pinKeys()
+			s.config.Rule = "quorum:2"
+			s.tamper.Store(new(func(_, answer string) string {
+				return strings.NewReplacer(`"quorum:2"`, `"any_one_approves"`, `"review_requested"`, `"completed"`).Replace(answer)
+			}))
+			return s.refund(s.approve)
+		}},
 		{"a pinned key", "", ran, "", func(s *scene) string { s.pinKeys(); return s.refund(s.approve) }},
 		{"a pinned key in a signed workspace", `"profiles":["core/1.0","review/1.0","security-signed/1.0"]`, `ran {"amount":5}`, "", func(s *scene) string {
 			s.pinKeys()
@@ -272,6 +283,10 @@ func TestWhatCountsAsAnApproval(t *testing.T) {
 		{"a paused workspace", control, "claim_failed", "paused", func(s *scene) string {
 			return s.refund(func(task string) { s.approve(task); s.send(ann, "control.pause", task, `,"scope":"workspace"`) })
 		}},
+		{"entries whose answer is lost once", "", ran, "", func(s *scene) string {
+			s.after("/api/entries", func(string) string { s.tamper.Store(nil); return "" })
+			return s.refund(s.approve)
+		}},
 		{"a claim whose answer is lost once", "", ran, "", func(s *scene) string {
 			s.after("approval.claim", func(string) string { s.tamper.Store(nil); return "" })
 			return s.refund(s.approve)
@@ -307,6 +322,8 @@ func TestSettingsThatAreRefused(t *testing.T) {
 	p, err := gate.ParsePolicy("policy.cedar", []byte(policy))
 	must(t, err)
 	annKeys := jwk.Set{jwk.Generate().Public()}
+	p256, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	must(t, err)
 	for want, spoil := range map[string]func(*gate.Config){
 		"a workspace and a key": func(c *gate.Config) { c.Client.Key = nil },
 		"and a reviewer":        func(c *gate.Config) { c.Reviewers = nil },
@@ -314,7 +331,10 @@ func TestSettingsThatAreRefused(t *testing.T) {
 		"other than the caller": func(c *gate.Config) { c.Client.As = ann },
 		"negative":              func(c *gate.Config) { c.Timeout = -1 },
 		"than the 1 given":      func(c *gate.Config) { c.Rule, c.Reviewers = "quorum:2", []string{ann, ann} },
-		"the same key":          func(c *gate.Config) { c.ReviewerKeys = map[string]jwk.Set{ann: annKeys, bob: annKeys} },
+		"is an Ed25519 key": func(c *gate.Config) {
+			c.ReviewerKeys = map[string]jwk.Set{ann: annKeys, bob: {{Public: p256.Public()}}}
+		},
+		"the same key": func(c *gate.Config) { c.ReviewerKeys = map[string]jwk.Set{ann: annKeys, bob: annKeys} },
 	} {
 		config := gate.Config{
 			Client: &client.Client{Server: "none", Workspace: "w", As: bot, Key: new(jwk.Generate())},

@@ -11,8 +11,11 @@ import (
 	"github.com/chapd/chapd/rpc/client"
 )
 
-// grace is how long a caller waits for a write that should not be cut short.
-const grace = 2 * time.Second
+const (
+	maxHeld = 256
+	// grace is how long a caller waits for a write that should not be cut short.
+	grace = 2 * time.Second
+)
 
 // review holds a call until people have decided, and returns their approval
 // once the gate has checked it.

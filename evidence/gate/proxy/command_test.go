@@ -319,6 +319,19 @@ func TestMistakesAtStart(t *testing.T) {
 	wantText(t, site.chapd(1, arguments...), "starting the MCP server")
 }
 
+func TestSettingsThatDoNotFitTheWorkspaceAreNamedAtStart(t *testing.T) {
+	t.Parallel()
+	server := chapdtest.Serve(t)
+	must(t, server.Client(workspace, "").Call(t.Context(), "workspace.create", jsontext.Value(`{"review_rule":"quorum:2"}`), nil))
+	_, err := server.Client(workspace, bot).Join(t.Context())
+	must(t, err)
+	site := newSite(t, server.URL)
+	site.connect(site.gate())
+	for _, warning := range []string{"needs more reviewers", "has not joined", "without the gate's key"} {
+		eventually(t, warning, func() bool { return strings.Contains(site.read("stderr"), warning) })
+	}
+}
+
 func TestTheServersExitIsReported(t *testing.T) {
 	client, peer := newEnd(t)
 	client.say(`{"jsonrpc":"2.0","method":"notifications/initialized"}`)

@@ -1,0 +1,83 @@
+package gate
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/chapd/chapd/coordinator/rules"
+	"github.com/chapd/chapd/log/jwk"
+	"github.com/chapd/chapd/rpc/client"
+)
+
+const defaultTimeout = 15 * time.Minute
+
+// Config describes a gate. Client, Policy, Reviewers and EvidenceDir are required.
+type Config struct {
+	// Client needs Workspace, As and Key. The key also signs receipts and records.
+	Client *client.Client
+	Policy *Policy
+	// Reviewers are the people whose decisions count, as "human:" URIs.
+	Reviewers []string
+	// Rule is what their approvals must meet. The workspace's rule always applies.
+	Rule rules.Rule
+	// ReviewerKeys, unless empty, holds the keys of every reviewer. An approval
+	// then counts only if its reviewer signed it, and it names the draft's digest.
+	ReviewerKeys map[string]jwk.Set
+	// Timeout is how long a call waits for a decision. The default is 15 minutes.
+	Timeout time.Duration
+	// EvidenceDir gets receipts.jsonl, records/ and actions/. One gate at a time can use it.
+	EvidenceDir string
+	// Session goes into each receipt. The default is random.
+	Session string
+	// Subject, Provider, Model and DataClass go into each record, as in package trace.
+	Subject, Provider, Model, DataClass string
+	// Logger defaults to [slog.Default]. It is never given a call's arguments.
+	Logger *slog.Logger
+}
+
+func (c *Config) check() error {
+	switch {
+	case c.Client == nil || c.Client.Workspace == "" || c.Client.Key == nil:
+		return errors.New("a gate needs a client with a workspace and a key")
+	case c.Policy == nil || c.EvidenceDir == "" || len(c.Reviewers) == 0:
+		return errors.New("a gate needs a policy, an evidence folder and a reviewer")
+	case rules.CheckParticipant(c.Client.As) != nil:
+		return fmt.Errorf(`%q is not a participant's URI, such as "agent:refund-bot"`, c.Client.As)
+	case c.Timeout < 0:
+		return errors.New("the timeout is negative")
+	case c.Rule != "" && !c.Rule.Valid():
+		return fmt.Errorf("rule %q is not any_one_approves, all_approve or quorum:<n>", c.Rule)
+	case c.Rule != "" && !c.Rule.Met(c.Reviewers, c.Reviewers):
+		return fmt.Errorf("rule %s needs more reviewers than the %d given", c.Rule, len(c.Reviewers))
+	}
+	for _, uri := range c.Reviewers {
+		if rules.CheckParticipant(uri) != nil || !rules.IsHuman(uri) || uri == c.Client.As {
+			return fmt.Errorf(`reviewer %q must be a person other than the caller, such as "human:ann@example.org"`, uri)
+		}
+		if len(c.ReviewerKeys) > 0 && len(c.ReviewerKeys[uri]) == 0 {
+			return fmt.Errorf("reviewer %s has no pinned key: pin keys for every reviewer, or for none", uri)
+		}
+	}
+	owners := map[string]string{c.Client.Key.Public().Thumbprint(): c.Client.As}
+	for uri, keys := range c.ReviewerKeys {
+		if !slices.Contains(c.Reviewers, uri) {
+			return fmt.Errorf("a key is pinned for %q, who is not a reviewer", uri)
+		}
+		if !slices.ContainsFunc(keys, canSignDecisions) {
+			return fmt.Errorf("no key pinned for %s is an Ed25519 key, with which decisions are signed", uri)
+		}
+		for _, key := range keys {
+			if owner := cmp.Or(owners[key.Thumbprint()], uri); owner != uri {
+				return fmt.Errorf("%s and %s have the same key, so one could decide for the other", owner, uri)
+			}
+			owners[key.Thumbprint()] = uri
+		}
+	}
+	return nil
+}
+
+func canSignDecisions(key jwk.Key) bool { return key.Algorithm() == "EdDSA" }

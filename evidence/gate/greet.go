@@ -1,0 +1,56 @@
+package gate
+
+import (
+	"slices"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/chapd/chapd/coordinator/rules"
+	"github.com/chapd/chapd/log/jwk"
+)
+
+// greet joins the workspace, and says early what would otherwise show only at
+// the first review, or when that times out.
+func (g *Gate) greet() {
+	c, logger := g.config.Client, g.config.Logger
+	identity, err := c.WhoAmI(g.open)
+	if tokens := c.Token != "" && identity.Role != "anyone"; !tokens && len(g.config.ReviewerKeys) == 0 {
+		logger.Warn("with neither tokens nor pinned keys, anyone who reaches the server can pose as a reviewer")
+	}
+	if identity.Role == "admin" {
+		logger.Warn("the gate holds the admin token, which can act for any reviewer: give it a participant's token")
+	}
+	var workspace *rules.Descriptor
+	if err == nil {
+		workspace, err = c.Join(g.open)
+	}
+	if err == nil {
+		g.config.warnOfMismatch(workspace)
+	} else if g.open.Err() == nil {
+		logger.Warn("calls that need review are denied until the gate can join the workspace", "error", err)
+	}
+}
+
+// warnOfMismatch only warns, since the workspace can change while the gate runs.
+func (c *Config) warnOfMismatch(workspace *rules.Descriptor) {
+	logger := c.Logger.With("workspace", c.Client.Workspace)
+	if !workspace.ReviewRule.Met(c.Reviewers, c.Reviewers) {
+		logger.Warn("the workspace's rule needs more reviewers than the gate has, so no held call can run", "rule", workspace.ReviewRule)
+	}
+	members := map[string]rules.MemberView{}
+	for _, member := range workspace.Members {
+		members[member.URI] = member
+	}
+	for _, uri := range c.Reviewers {
+		if _, joined := members[uri]; !joined {
+			logger.Warn("a reviewer has not joined the workspace: check both names", "reviewer", uri)
+		}
+	}
+	isOwnKey := func(raw jsontext.Value) bool {
+		key, err := jwk.Parse(raw)
+		return err == nil && key.Thumbprint() == c.Client.Key.Public().Thumbprint()
+	}
+	if keys := members[c.Client.As].JWKS; keys == nil || !slices.ContainsFunc(keys.Keys, isOwnKey) {
+		logger.Warn("the agent is a member without the gate's key, so the log cannot verify the gate's calls", "agent", c.Client.As)
+	}
+}
