@@ -34,8 +34,8 @@ type verifyReceiptsCommand struct {
 	Previous     *string  `placeholder:"FILE" help:"The first receipt must link to the last one in this file."`
 	PolicyDigest *string  `placeholder:"DIGEST" help:"Every receipt must name this policy."`
 	Session      *string  `placeholder:"ID" help:"Every receipt must name this session."`
-	Head         *string  `placeholder:"HASH" help:"The receipts must be one chain that ends in this hash."`
-	Call         *string  `placeholder:"FILE" help:"Some receipt must be for this call: {\"tool\":…,\"arguments\":{…}}."`
+	Head         *string  `placeholder:"HASH" help:"The receipts must be one whole chain that ends in this hash."`
+	Call         *string  `placeholder:"FILE" help:"Some receipt must be for this call: {\"tool\":…,\"arguments\":{…}}. With --record, the one that it cites."`
 	Record       *string  `placeholder:"FILE" help:"The chain must lead to the receipt that this TRACE record cites."`
 	Quiet        bool     `help:"Leave out valid receipts, unless they have a warning or are for --call."`
 	JSON         bool     `help:"Print a JSON line for each receipt, then one for the summary."`
@@ -50,7 +50,11 @@ func (c *verifyReceiptsCommand) Run(ctx context.Context) error {
 		return err
 	}
 	out := bufio.NewWriterSize(os.Stdout, 64<<10)
+	timesAllowed := 0
 	summary, err := acta.Verify(ctx, c.receipts(c.Files...), options, func(r acta.Result) error {
+		if r.ForCall && r.Outcome == acta.Valid && r.Decision == "allow" {
+			timesAllowed++
+		}
 		switch {
 		case c.Quiet && r.Outcome == acta.Valid && r.Warnings == nil && !r.ForCall:
 			return nil
@@ -62,7 +66,7 @@ func (c *verifyReceiptsCommand) Run(ctx context.Context) error {
 	if c.JSON {
 		err = cmp.Or(err, printReceiptJSON(out, summary))
 	} else if err == nil {
-		err = c.printSummary(out, summary)
+		err = c.printSummary(out, summary, timesAllowed)
 	}
 	err = cmp.Or(err, out.Flush())
 	switch {
@@ -75,14 +79,12 @@ func (c *verifyReceiptsCommand) Run(ctx context.Context) error {
 }
 
 func (c *verifyReceiptsCommand) options() (options acta.Options, err error) {
-	fromStdin := 0
-	for _, file := range append([]string{c.Key, *cmp.Or(c.Previous, new("")), *cmp.Or(c.Call, new("")), *cmp.Or(c.Record, new(""))}, c.Files...) {
-		if file == "-" {
-			fromStdin++
-		}
+	inputs := []*string{&c.Key, c.Previous, c.Call, c.Record}
+	for _, file := range c.Files {
+		inputs = append(inputs, &file)
 	}
-	if fromStdin > 1 {
-		return options, errors.New("only one input can be - (standard input)")
+	if err := oneFromStdin(inputs...); err != nil {
+		return options, err
 	}
 	if c.Key != "" {
 		if options.Keys, err = jwk.ReadSet(c.Key); err != nil {
@@ -227,7 +229,7 @@ func printReceipt(out io.Writer, r acta.Result) error {
 	return printFindings(out, lines, r.Verdict)
 }
 
-func (c *verifyReceiptsCommand) printSummary(out io.Writer, s acta.Summary) error {
+func (c *verifyReceiptsCommand) printSummary(out io.Writer, s acta.Summary, timesAllowed int) error {
 	lines := []string{fmt.Sprintf("%s: receipts %d (valid %d, invalid %d, undecidable %d), chains %d, breaks %d",
 		s.Outcome, s.Receipts, s.Valid, s.Invalid, s.Undecidable, s.Chains, s.ChainBreaks)}
 	note := func(applies bool, text string) {
@@ -237,7 +239,7 @@ func (c *verifyReceiptsCommand) printSummary(out io.Writer, s acta.Summary) erro
 	}
 	note(c.Key == "", "no signature was checked: pin the issuer's public key with --key")
 	note(s.Head == acta.Pass, "the chain ends in the given head")
-	note(s.Call == acta.Pass, "a valid receipt is for the given call")
+	note(s.Call == acta.Pass, fmt.Sprintf("a valid receipt is for the given call (times allowed: %d)", timesAllowed))
 	note(s.Record == acta.Pass, "the record verifies, and the chain leads unbroken to the receipt that it cites")
 	if s.Outcome == acta.Valid {
 		evidence, err := json.Marshal(s.Evidence)

@@ -37,11 +37,11 @@ func TestVerifyReceipts(t *testing.T) {
 		return file(name, string(signed))
 	}
 
-	const call = `{"arguments":{"rate":{"$number":"0.175"}},"tool":"refund"}`
+	const call, denied = `{"arguments":{"rate":{"$number":"0.175"}},"tool":"refund"}`, `{"arguments":{},"tool":"last"}`
 	chain, err := acta.Open(dir, key)
 	check(err)
 	var heads []log.Hash
-	for _, d := range []acta.Decision{{Tool: "wipe\x1b[2J\u202e"}, {Tool: "refund", Allow: true, Call: []byte(call)}, {Tool: "last"}} {
+	for _, d := range []acta.Decision{{Tool: "wipe\x1b[2J\u202e"}, {Tool: "refund", Allow: true, Call: []byte(call)}, {Tool: "last", Call: []byte(denied)}} {
 		d.Policy, d.Session = log.Digest(nil), "s"
 		head, err := chain.Append(d)
 		check(err)
@@ -73,6 +73,10 @@ func TestVerifyReceipts(t *testing.T) {
 		{"previous", lines[2], []string{"-", "--previous", file("earlier", lines[0]+lines[1])}, 0, "chain pass"},
 		{"plain call", `{"tool":"refund","arguments":{"rate":0.175}}`, []string{receipts, "--quiet", "--call", "-"}, 0, ".jsonl:2: valid"},
 		{"wrapped call", call, []string{receipts, "--json", "--call", "-"}, 0, `"for_call":true`},
+		{"cited call", call, []string{receipts, "--call", "-", "--record", cited}, 0, "times allowed: 1"},
+		{"denied call", denied, []string{receipts, "--call", "-"}, 0, "times allowed: 0"},
+		{"call that is not cited", denied, []string{receipts, "--call", "-", "--record", cited}, 1, "cites no valid receipt that is for the call"},
+		{"start cut", lines[1] + lines[2], []string{"-", "--head", heads[2].String()}, 2, "back to its start"},
 		{"other call", `{"tool":"refund","arguments":{"rate":0.1750}}`, []string{receipts, "--call", "-"}, 1, "no valid receipt is for the call"},
 		{"cut", lines[0], []string{"-", "--record", cited}, 1, "was cut"},
 		{"foreign record", "", []string{receipts, "--record", record("foreign", jwk.Generate(), chain.Reference(heads[1]))}, 1, "not a pinned key"},

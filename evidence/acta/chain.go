@@ -22,8 +22,7 @@ const RelChain = "acta-receipt-chain"
 // FileName is the name of a chain's file in its folder.
 const FileName = "receipts.jsonl"
 
-// ErrLocked is wrapped by the error from [Open] for a chain that is open already.
-var ErrLocked = errors.New("another process is writing these receipts; give each gate a folder of its own")
+var errLocked = errors.New("another process is writing these receipts; give each gate a folder of its own")
 
 // A Chain is a file of receipts, one a line, that is open for appending. It is
 // safe for concurrent use.
@@ -45,6 +44,7 @@ type Chain struct {
 
 // Open opens the chain in a folder, and makes both if need be. It reads only the
 // end of the file. A last line that a crash has torn is moved to a file beside it.
+// It refuses a chain that is open already, in any process.
 func Open(dir string, key jwk.PrivateKey) (*Chain, error) {
 	name, err := filepath.Abs(filepath.Join(dir, FileName))
 	if err != nil {

@@ -120,7 +120,7 @@ func TestOneWriter(t *testing.T) {
 	dir := t.TempDir()
 	first := open(t, dir)
 	must(first.Append(Decision{Tool: "t"}))
-	if _, err := Open(dir, key); !errors.Is(err, ErrLocked) {
+	if _, err := Open(dir, key); !errors.Is(err, errLocked) {
 		t.Errorf("a second writer: %v", err)
 	}
 	if err := first.Close(); err != nil {

@@ -202,7 +202,7 @@ func (x examiner) checkPolicy(v *Verdict, r receipt) Check {
 	case digest == "":
 		return v.fail("stale_policy", "the receipt names no policy")
 	case strings.TrimPrefix(digest, "sha256:") != strings.TrimPrefix(x.PolicyDigest, "sha256:"):
-		return v.fail("stale_policy", "decided under the policy %.100q, not the one in force", digest)
+		return v.fail("stale_policy", "decided under the policy %.100q, not %.100q", digest, x.PolicyDigest)
 	}
 	return Pass
 }

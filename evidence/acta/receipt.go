@@ -1,3 +1,6 @@
+// Package acta issues and verifies Acta decision receipts
+// (draft-farley-acta-signed-receipts). It writes revision 02, and reads
+// revisions 02 to 04.
 package acta
 
 import (

@@ -122,13 +122,14 @@ func (s *sequence) note(e *examined) {
 	if s.Head != nil && *s.Head == e.hash {
 		s.headAt = s.summary.Receipts
 	}
-	if e.ForCall && e.Outcome != Invalid && s.forCall != Valid {
-		s.forCall = e.Outcome
-	}
+	counts := len(s.References) == 0
 	for i, reference := range s.References {
 		if reference.Digest == e.hash.String() {
-			s.cited[i] = citation{e.Result, s.intact}
+			s.cited[i], counts = citation{e.Result, s.intact}, true
 		}
+	}
+	if counts && e.ForCall && e.Outcome != Invalid && s.forCall != Valid {
+		s.forCall = e.Outcome
 	}
 }
 
@@ -165,15 +166,19 @@ func (s *sequence) checkHead() Check {
 		return summary.fail("head_mismatch", "the head covers only the last of %d chains", summary.Chains)
 	case s.intact == Fail:
 		return summary.fail("head_mismatch", "the chain is broken before its head")
+	case s.intact != Pass:
+		return summary.doubt("head_mismatch", "the chain cannot be followed from its head back to its start: earlier receipts are missing or unreadable")
 	}
 	return Pass
 }
 
 func (s *sequence) checkCall() Check {
-	switch s.forCall {
-	case Invalid:
+	switch {
+	case s.forCall == Invalid && len(s.References) > 0:
+		return s.summary.fail("call_not_found", "the record cites no valid receipt that is for the call")
+	case s.forCall == Invalid:
 		return s.summary.fail("call_not_found", "no valid receipt is for the call")
-	case Undecidable:
+	case s.forCall == Undecidable:
 		return s.summary.doubt("call_not_found", "the receipts for the call could not be verified")
 	}
 	return Pass

@@ -18,9 +18,11 @@ type Options struct {
 	PolicyDigest, Session string
 	// Previous is the hash that the first receipt must link to.
 	Previous *log.Hash
-	// Head is the hash of the last receipt. All receipts must then be one chain.
+	// Head is the hash of the last receipt. All receipts must then be one chain,
+	// from its start or from Previous.
 	Head *log.Hash
 	// Call is a call, as in [Decision.Call], that some valid receipt must be for.
+	// With References, it must be a receipt that they cite.
 	Call []byte
 	// References are [RelChain] references from a verified TRACE record. Each must
 	// cite a receipt that an unbroken chain leads to.

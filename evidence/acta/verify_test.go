@@ -202,7 +202,7 @@ func TestSequences(t *testing.T) {
 		outcome Outcome
 		code    string
 	}{
-		{"whole", Options{Head: hashOf(c[3]), Call: callNumber(1), References: cite(c[2], kid)}, c, "n/a pass pass pass", Valid, ""},
+		{"whole", Options{Head: hashOf(c[3]), Call: callNumber(2), References: cite(c[2], kid)}, c, "n/a pass pass pass", Valid, ""},
 		{"empty", Options{}, []string{"", " "}, "", Undecidable, "no_receipts"},
 		{"removed", Options{}, []string{c[0], c[2], c[3]}, "n/a fail pass", Invalid, "chain_break"},
 		{"repeated", Options{}, []string{c[0], c[1], c[1]}, "n/a pass fail", Invalid, "chain_break"},
@@ -221,8 +221,11 @@ func TestSequences(t *testing.T) {
 		{"head cut", Options{Head: hashOf(c[3])}, c[:3], "n/a pass pass", Invalid, "head_mismatch"},
 		{"head passed", Options{Head: hashOf(c[0])}, c[:2], "n/a pass", Invalid, "head_mismatch"},
 		{"head of one chain of two", Options{Head: hashOf(c[0])}, []string{other[0], c[0]}, "n/a n/a", Invalid, "head_mismatch"},
+		{"head of a chain that lacks its start", Options{Head: hashOf(c[3])}, c[1:], "n/a pass pass", Undecidable, "head_mismatch"},
+		{"head after previous", Options{Head: hashOf(c[3]), Previous: hashOf(c[0])}, c[1:], "pass pass pass", Valid, ""},
 		{"head of nothing", Options{Head: hashOf(c[0])}, nil, "", Invalid, "head_mismatch"},
 		{"other call", Options{Call: callNumber(9)}, c[:1], "n/a", Invalid, "call_not_found"},
+		{"call that is not the cited one", Options{Call: callNumber(1), References: cite(c[2], kid)}, c, "n/a pass pass pass", Invalid, "call_not_found"},
 		{"cited head cut", Options{References: slices.Concat(cite(c[0], kid), cite(c[2], kid))}, c[:2], "n/a pass", Invalid, "record_mismatch"},
 		{"cited under another issuer", Options{References: cite(c[0], "other")}, c[:1], "n/a", Invalid, "record_mismatch"},
 		{"cited chain lacks its start", Options{References: cite(c[2], kid)}, c[1:3], "n/a pass", Undecidable, "record_mismatch"},
@@ -242,7 +245,7 @@ func TestSequences(t *testing.T) {
 
 func TestChecksOfTheSequenceNeedGoodReceipts(t *testing.T) {
 	c := chainOf(4, "s")
-	options := Options{Keys: pinned.Keys, Head: hashOf(c[3]), Call: callNumber(2), References: []log.Reference{{ID: kid, Digest: hashOf(c[3]).String()}}}
+	options := Options{Keys: pinned.Keys, Head: hashOf(c[3]), Call: callNumber(2), References: []log.Reference{{ID: kid, Digest: hashOf(c[2]).String()}}}
 	if _, s := verify(t, options, c[0], c[2], c[3]); s.Head != Fail || s.Call != Fail || s.Record != Fail {
 		t.Errorf("a broken chain: %+v", s)
 	}
