@@ -35,7 +35,7 @@ func TestANewcomerJoins(t *testing.T) {
 
 	b.visit(s.URL + "/#/w/shop/tasks/" + task)
 	b.click(".bar button", "Approve")
-	b.see(".toast", "Approved")
+	b.seeToast("Approved")
 	if by := s.task(task).Review.Decisions[0].Reviewer; by != ann {
 		t.Errorf("approved by %q", by)
 	}
@@ -127,7 +127,7 @@ func TestASignedWorkspace(t *testing.T) {
 		check(t, err)
 		b.visit(server.URL + "/#/w/vault/tasks/" + task)
 		b.click(".bar button", "Approve")
-		b.see(".toast", "Approved: "+title)
+		b.seeToast("Approved: "+title)
 		b.click(".account", "")
 		b.see("dialog pre")
 		public, err := jwk.Parse([]byte(evaluate[string](b, script(`find("dialog pre").innerText`))))
@@ -161,7 +161,7 @@ func TestASignedWorkspace(t *testing.T) {
 	const owner = "human:o'hara"
 	first := open("o'hara")
 	first.click("button", "Join")
-	first.see(".toast", "You have joined")
+	first.seeToast("You have joined")
 	approve(first, owner, "Joined")
 	if evaluate[bool](first, script(`import("/desk/key.js").then(({loadKey}) => loadKey("vault", %s, [])).then((key) => key.secret.extractable)`, owner)) {
 		t.Error("the stored key is extractable")

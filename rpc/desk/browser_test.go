@@ -14,6 +14,7 @@ import (
 	"github.com/chromedp/cdproto/cdp"
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/cdproto/input"
+	"github.com/chromedp/cdproto/page"
 	"github.com/chromedp/chromedp"
 
 	"github.com/chapd/chapd/internal/fixture"
@@ -59,7 +60,7 @@ func holdBrowser(path string) error {
 	if chromium.users++; chromium.users > 1 {
 		return nil
 	}
-	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(path), chromedp.DisableGPU,
+	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(path), chromedp.DisableGPU, chromedp.WSURLReadTimeout(patience),
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0),
 		chromedp.Flag("disable-component-update", true),
 		// Each window would otherwise start a renderer for its address bar.
@@ -99,7 +100,8 @@ func newTab(t *testing.T) *tab {
 	t.Cleanup(func() { cancel(); <-done })
 	b := &tab{t: t, ctx: ctx}
 	command(b, emulation.SetFocusEmulationEnabled, emulation.SetFocusEmulationEnabledParams{Enabled: true})
-	b.do(chromedp.EmulateViewport(1440, 900))
+	command(b, page.AddScriptToEvaluateOnNewDocument, page.AddScriptToEvaluateOnNewDocumentParams{Source: noteToasts})
+	b.resize(1440, 900)
 	return b
 }
 
@@ -189,15 +191,48 @@ func (b *tab) count(selector string, n int) {
 	await[bool](b, fmt.Sprintf("%d of %s", n, selector), script("document.querySelectorAll(%s).length === %s", selector, n))
 }
 
-// click uses the mouse, once the element is enabled and nothing covers it.
+// click uses the mouse, once the element is enabled and nothing covers it. The
+// page may move between aim and click: a click that misses is swallowed, and made again.
 func (b *tab) click(selector, text string, options ...chromedp.MouseOption) {
 	b.t.Helper()
-	at := await[[2]float64](b, fmt.Sprintf("%q in %s to take a click", text, selector), script(`((e) => {
-		e.scrollIntoView({block: "center"});
-		const box = e.getClientRects()[0], at = [box.x + box.width / 2, box.y + box.height / 2];
-		return e.contains(document.elementFromPoint(...at)) && !e.matches(":disabled") ? at : [0, 0];
-	})(find(%s, %s))`, selector, text))
-	b.do(chromedp.MouseClickXY(at[0], at[1], options...))
+	what := fmt.Sprintf("%q in %s to take a click", text, selector)
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline); {
+		at := await[[2]float64](b, what, script(`((e) => {
+			e.scrollIntoView({block: "center"});
+			const box = e.getClientRects()[0], at = [box.x + box.width / 2, box.y + box.height / 2];
+			if (!e.contains(document.elementFromPoint(...at)) || e.matches(":disabled")) return [0, 0];
+			window.aim = new AbortController();
+			for (const type of ["mousedown", "click"]) addEventListener(type, (event) => {
+				if (!e.contains(event.target)) event.preventDefault(), event.stopPropagation();
+				else if (type === "click") aim.abort("hit");
+			}, {capture: true, signal: aim.signal});
+			return at;
+		})(find(%s, %s))`, selector, text))
+		b.do(chromedp.MouseClickXY(at[0], at[1], options...))
+		if evaluate[bool](b, `aim.abort(), aim.signal.reason === "hit"`) {
+			return
+		}
+	}
+	b.t.Fatalf("waited in vain for %s", what)
+}
+
+// noteToasts runs in every page, since a toast may be gone before a slow test looks.
+const noteToasts = `window.toasted = [];
+	new MutationObserver((changes) => {
+		for (const {target, addedNodes} of changes) if (target.id === "toasts") toasted.push(...[...addedNodes].map((e) => e.textContent));
+	}).observe(document, {childList: true, subtree: true})`
+
+// seeToast waits for a toast with the text, later than the last that it saw.
+func (b *tab) seeToast(text string) {
+	b.t.Helper()
+	await[bool](b, fmt.Sprintf("the toast %q", text), script("toasted.splice(0, toasted.findIndex((toast) => toast.includes(%s)) + 1).length > 0", text))
+}
+
+// resize waits until the page has the new size.
+func (b *tab) resize(width, height int64) {
+	b.t.Helper()
+	b.do(chromedp.EmulateViewport(width, height))
+	await[bool](b, "the new size", script("innerWidth === %s", width))
 }
 
 // press types as a keyboard does. chromedp.KeyEvent would insert a shortcut's
@@ -212,11 +247,10 @@ func (b *tab) press(keys string) {
 
 func labelled(label string) string { return fmt.Sprintf("[aria-label=%q]", label) }
 
-// write replaces the text of a field.
+// write replaces the text of a field, in one step, so that the focus cannot move meanwhile.
 func (b *tab) write(selector, text string) {
 	b.t.Helper()
-	await[bool](b, selector, script("((e) => (e.focus(), e.select(), document.activeElement === e))(find(%s))", selector))
-	command(b, input.InsertText, input.InsertTextParams{Text: text})
+	await[bool](b, selector, script(`((e) => (e.focus(), e.select(), document.activeElement === e && document.execCommand("insertText", false, %s)))(find(%s))`, text, selector))
 }
 
 func (b *tab) value(selector string) string {

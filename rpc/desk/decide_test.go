@@ -72,6 +72,7 @@ func TestAColleagueDecidesFirst(t *testing.T) {
 	s.bobDecides(tasks[0], "decide.reject", `,"comment":"Paid already"`)
 	live.see(".task .notice", "bob@example.org rejected", "Paid already")
 	live.seeNo(".bar", "Approve")
+	live.seeAll(rowTitles, "Two")
 	live.press("j")
 	live.see(heading, "Two")
 
@@ -110,7 +111,7 @@ func TestADraftIsNeverSwappedSilently(t *testing.T) {
 	live.click("summary", "Round 1")
 	live.see("details", "10")
 	live.click(".bar button", "Approve")
-	live.see(".toast", "Approved")
+	live.seeToast("Approved")
 	wantJSON(t, "the output", s.task(task).Output, `{"amount":9000}`)
 }
 
@@ -138,7 +139,7 @@ func TestALostAnswerIsNotASecondDecision(t *testing.T) {
 		server.ServeHTTP(w, r)
 	}), "")
 	b.click(".bar button", "Approve")
-	b.see(".toast", "it needs more approvals")
+	b.seeToast("it needs more approvals")
 	if logged := len(s.entries("decide.approve")); logged != 1 || calls.Load() != 2 {
 		t.Errorf("%d calls made %d entries, want 2 calls and 1 entry", calls.Load(), logged)
 	}
@@ -188,7 +189,7 @@ func TestDecidingSeveralAtOnce(t *testing.T) {
 	b.press("xjxb")
 	b.write("dialog textarea", "Out of stock")
 	b.click("dialog button", "Reject all")
-	b.see(".toast", "Rejected: 2 drafts")
+	b.seeToast("Rejected: 2 drafts")
 	b.see(".inbox", "All clear")
 	s.wantState(tasks[2], "declined")
 	s.wantState(tasks[4], "declined")

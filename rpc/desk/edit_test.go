@@ -10,7 +10,7 @@ func approveEdit(b *tab) {
 	b.t.Helper()
 	b.write(reasonField, "Corrected")
 	b.click(".bar button", "Approve with changes")
-	b.see(".toast", "Approved with changes")
+	b.seeToast("Approved with changes")
 }
 
 func TestEditingFields(t *testing.T) {

@@ -8,8 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/chromedp/chromedp"
-
 	"github.com/chapd/chapd/rpc/client"
 )
 
@@ -34,6 +32,26 @@ func TestTheInboxIsLiveSearchableAndSorted(t *testing.T) {
 	b.see(heading, "Red kettle")
 	b.press("/teapot")
 	b.see(".queue", "No draft matches")
+}
+
+func TestASlowSearchOpensItsOwnFirstMatch(t *testing.T) {
+	s := newShop(t)
+	s.titled("Blue kettle", "Red kettle")
+	answer := make(chan struct{})
+	b := s.deskAt(s.proxy(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		if r.URL.Query().Has("q") {
+			select {
+			case <-answer:
+			case <-r.Context().Done():
+			}
+		}
+		server.ServeHTTP(w, r)
+	}), "")
+	b.see(heading, "Blue kettle")
+	b.press("/red" + enter)
+	b.choose("Order", "newest") // its reading overtakes that of the search
+	close(answer)
+	b.see(heading, "Red kettle")
 }
 
 func TestTheDeskOutlivesARestart(t *testing.T) {
@@ -119,7 +137,7 @@ func TestHiddenCharactersAreMarkedAndNothingIsCutOff(t *testing.T) {
 		t.Error("a hidden character reached the page")
 	}
 	for _, width := range []int64{1440, 360} {
-		b.do(chromedp.EmulateViewport(width, 800))
+		b.resize(width, 800)
 		wantWhole(b)
 	}
 }

@@ -55,7 +55,7 @@ func TestTour(t *testing.T) {
 	}{{"desktop", "light", 1440, 900}, {"laptop", "dark", 1280, 800}, {"phone", "light", 375, 760}} {
 		t.Run(screen.name, func(t *testing.T) {
 			b := newTab(t)
-			b.do(chromedp.EmulateViewport(screen.width, screen.height))
+			b.resize(screen.width, screen.height)
 			command(b, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: screen.scheme}}})
 			look := func(page, selector string, texts ...string) {
 				t.Helper()

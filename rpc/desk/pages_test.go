@@ -134,7 +134,7 @@ func TestTheLogAndAnEntry(t *testing.T) {
 		check(t, err)
 	}
 	b.click(labelled("Copy the reference"), "")
-	b.see(".toast", "Copied")
+	b.seeToast("Copied")
 	var copied log.Reference
 	check(t, json.Unmarshal([]byte(evaluate[string](b, "navigator.clipboard.readText()")), &copied))
 	if want := *s.task(tasks[0]).Reference; copied != want {

@@ -5,7 +5,7 @@ import { request, sleep } from "./http.js";
 
 const SHORTEST_REST = 400;
 const REST_AFTER_FAILURE = 3000;
-const LONGEST_RETRY = 10_000;
+const LONGEST_REST = 10_000;
 const BACKGROUND_POLL = 60_000;
 
 /**
@@ -24,7 +24,7 @@ function coalesce(job, signal) {
       const start = performance.now();
       const failed = (await job().catch(() => false)) === false;
       asked ||= failed;
-      await sleep(Math.max(failed ? REST_AFTER_FAILURE : SHORTEST_REST, 3 * (performance.now() - start)));
+      await sleep(Math.max(failed ? REST_AFTER_FAILURE : SHORTEST_REST, Math.min(3 * (performance.now() - start), LONGEST_REST)));
     }
     busy = false;
   }
@@ -77,7 +77,7 @@ export class Feed extends EventTarget {
           .catch(() => {}); // shown as not connected
         if (!ended.aborted) this.#setConnected(false);
         await Promise.race([woken, sleep(retry)]);
-        retry = Math.min(2 * retry, LONGEST_RETRY);
+        retry = Math.min(2 * retry, LONGEST_REST);
       }
       turn.abort();
     }

@@ -140,7 +140,8 @@ export function inboxPage(session, _, signal) {
   /** @param {KeyboardEvent} event */
   async function openFirstMatch(event) {
     if (event.key !== "Enter" || event.isComposing) return;
-    await list.refresh();
+    const words = search.value;
+    if (!(await list.refresh()) || signal.aborted || search.value !== words) return;
     search.blur();
     if (list.items.length > 0 && sideBySide.matches) go(list.items[0]);
   }

@@ -1,6 +1,6 @@
 // A paged list from the server that keeps itself current.
 
-import { readList } from "../http.js";
+import { readList, sleep } from "../http.js";
 import { fill, h } from "./dom.js";
 import { button, problem } from "./parts.js";
 
@@ -33,7 +33,7 @@ export class List {
 
   #wanted = PAGE;
   #loading = new AbortController();
-  #typing = 0;
+  #latest = Promise.resolve(true);
   #footerShows = "";
   /** @type {Map<string | number, {version: string | undefined, element: HTMLElement}>} */
   #rows = new Map();
@@ -47,32 +47,38 @@ export class List {
     this.refresh();
   }
 
-  /** Reads again as many items as are shown, and tells whether it could. The latest reading wins. */
-  refresh = async () => {
+  /** Reads again as many items as are shown, and tells whether it could. */
+  refresh = () => (this.#latest = this.#read(0));
+
+  /** Starts again from the first page, once the filters have stopped changing. */
+  filter = () => {
+    this.#options.rows.ariaBusy = "true";
+    this.#wanted = PAGE;
+    this.#latest = this.#read(TYPING_PAUSE);
+  };
+
+  /**
+   * A reading that a later one overtakes ends with it, so whoever waits finds current items.
+   * @param {number} pause
+   */
+  async #read(pause) {
     this.#loading.abort();
     this.#loading = new AbortController();
     const signal = AbortSignal.any([this.#signal, this.#loading.signal]);
     try {
+      if (pause) await sleep(pause);
       const page = await readList(this.#options.path, this.#options.query(), this.#wanted, signal);
-      if (signal.aborted) return true;
+      signal.throwIfAborted();
       ({ items: this.items, more: this.more, open: this.open } = page);
       this.#options.rows.ariaBusy = null;
       this.#draw();
       return true;
     } catch (error) {
-      if (!signal.aborted) this.#setFooter("failure", () => problem(error, this.refresh));
-      return signal.aborted;
+      if (signal.aborted) return this.#signal.aborted || this.#latest;
+      this.#setFooter("failure", () => problem(error, this.refresh));
+      return false;
     }
-  };
-
-  /** Starts again from the first page, once the filters have stopped changing. */
-  filter = () => {
-    clearTimeout(this.#typing);
-    this.#loading.abort();
-    this.#options.rows.ariaBusy = "true";
-    this.#wanted = PAGE;
-    this.#typing = setTimeout(this.refresh, TYPING_PAUSE);
-  };
+  }
 
   /** Takes items out at once, ahead of the server's word. @param {(string | number)[]} keys */
   drop(keys) {
