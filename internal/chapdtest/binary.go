@@ -18,10 +18,12 @@ func Path(t testing.TB) string {
 	return fixture.Build(t, "cmd/chapd")
 }
 
-// Command prepares a run of chapd that sees none of the user's CHAPD_* settings.
+// Command prepares a run of chapd that sees none of the user's CHAPD_* settings,
+// and does not outlive the tests.
 func Command(t testing.TB, args ...string) *exec.Cmd {
 	t.Helper()
 	command := exec.Command(Path(t), args...)
+	fixture.EndWithTests(command)
 	for _, setting := range os.Environ() {
 		if !strings.HasPrefix(setting, "CHAPD_") {
 			command.Env = append(command.Env, setting)

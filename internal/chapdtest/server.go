@@ -21,8 +21,8 @@ const AdminToken = "admin-token-for-tests"
 // A Server is a chapd serve process. Its methods fail the test that made it.
 type Server struct {
 	URL, DatabaseURL, DataDir string
-	// Flags are read at each Start.
-	Flags []string
+	// Flags and Env, which adds to the environment, are read at each Start.
+	Flags, Env []string
 
 	t       testing.TB
 	listen  string
@@ -72,7 +72,7 @@ func (s *Server) Start() {
 	}
 	defer log.Close()
 	process, exited := Command(s.t, args...), make(chan struct{})
-	process.Stderr = log
+	process.Stderr, process.Env = log, append(process.Env, s.Env...)
 	if err := process.Start(); err != nil {
 		s.t.Fatal(err)
 	}

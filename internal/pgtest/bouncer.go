@@ -2,15 +2,19 @@ package pgtest
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"syscall"
 	"testing"
 
 	"github.com/chapd/chapd/internal/fixture"
 )
+
+const nobody = 65534
 
 const bouncerConfig = `[databases]
 * = host=%s port=%s user=%s
@@ -41,11 +45,9 @@ func Bouncer(t testing.TB, url string) string {
 	if address.Port() == "" {
 		t.Fatalf("Bouncer needs the TCP URL of a Cluster, not %s", url)
 	}
-	path := filepath.Join(t.TempDir(), "pgbouncer.ini")
+	dir := t.TempDir()
+	path := filepath.Join(dir, "pgbouncer.ini")
 	config := fmt.Appendf(nil, bouncerConfig, address.Hostname(), address.Port(), address.User.Username(), port)
-	if os.Geteuid() == 0 {
-		config = append(config, "user = nobody\n"...) // PgBouncer refuses to stay root
-	}
 	if err := os.WriteFile(path, config, 0o600); err != nil {
 		t.Fatal(err)
 	}
@@ -53,6 +55,14 @@ func Bouncer(t testing.TB, url string) string {
 	var output bytes.Buffer
 	command := exec.CommandContext(t.Context(), program, path)
 	command.Stdout, command.Stderr = &output, &output
+	fixture.EndWithTests(command)
+	if os.Geteuid() == 0 {
+		// PgBouncer refuses to stay root, and if it changed user itself it would outlive the tests.
+		command.SysProcAttr.Credential = &syscall.Credential{Uid: nobody, Gid: nobody}
+		if err := errors.Join(os.Chmod(filepath.Dir(dir), 0o711), os.Chmod(dir, 0o711), os.Chown(path, nobody, nobody)); err != nil {
+			t.Fatal(err)
+		}
+	}
 	if err := command.Start(); err != nil {
 		t.Fatal(err)
 	}
