@@ -1,9 +1,7 @@
 package faulttest
 
 import (
-	"fmt"
 	"net/http"
-	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -163,21 +161,14 @@ func TestOthersGoOnWhileAServerIsFrozenWithAHeadRow(t *testing.T) {
 
 func TestLockedWorkspaceDoesNotStallItsLane(t *testing.T) {
 	r := newRig(t)
-	s := r.serve()
-	locked := r.open(s, "locked")
-	// So many workspaces that some share a lane with the locked one, however many lanes there are.
-	var others []workspace
-	for i := range min(4*runtime.GOMAXPROCS(0), 32) {
-		others = append(others, r.open(s, workspace(fmt.Sprint("other-", i))))
-	}
+	s := withLanes(r.serve(), 1)
+	locked, other := r.open(s, "locked"), r.open(s, "other")
 	release := lockHead(t, r.url, string(locked))
 	first := r.sendLater(s, locked.create("first"))
 	await(t, "the call to be put back", func() bool { return metric(s, "chapd_queue_depth") > 0 })
-	for _, w := range others {
-		r.must(s, w.create("free"))
-	}
+	r.must(s, other.create("free"))
 	if len(first) > 0 {
-		t.Fatalf("the others were served only once the locked call was %v", <-first)
+		t.Fatalf("the other was served only once the locked call was %v", <-first)
 	}
 	r.expect(unwritten, first)
 	second := r.sendLater(s, locked.create("second"))

@@ -2,12 +2,9 @@ package faulttest
 
 import (
 	"bytes"
-	"errors"
-	"maps"
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -16,7 +13,7 @@ import (
 	"github.com/chapd/chapd/internal/chapdtest"
 	"github.com/chapd/chapd/internal/fixture"
 	"github.com/chapd/chapd/internal/pgtest"
-	"github.com/chapd/chapd/internal/postgres"
+	"github.com/chapd/chapd/internal/witnesstest"
 	"github.com/chapd/chapd/rpc/client"
 )
 
@@ -115,89 +112,30 @@ func TestDocumentedRoleServesButCannotRewrite(t *testing.T) {
 	}
 	db.mustFail("ALTER TABLE entries DISABLE TRIGGER USER", "must be owner")
 	r.audit(s)
+
+	source := rigOn(t, pgtest.URL(t))
+	elsewhere := source.serve()
+	export, err := elsewhere.Client(string(source.open(elsewhere, "archive")), "").Export(t.Context())
+	check(t, err)
+	defer export.Close()
+	_, err = s.Client("archive", "").Import(t.Context(), export)
+	check(t, err)
+
+	_, logKey := get(s, "/log-key")
+	_, checkpoint := get(s, caught.w.path()+"/checkpoint")
+	origin, _, _ := strings.Cut(checkpoint, "\n")
+	address, key := witnesstest.Start(t, strings.TrimSpace(logKey), origin)
+	s.Stop()
+	s.Flags = append(s.Flags, "--witness", key+"@"+address)
+	s.Start()
+	for range 2 { // the first cosignature is inserted, and the next replaces it
+		r.must(s, caught.w.create("witnessed"))
+		await(t, "a cosignature", func() bool {
+			_, checkpoint := get(s, caught.w.path()+"/checkpoint")
+			return strings.Count(checkpoint, "\n— ") == 2
+		})
+	}
 	if s.Stop(); strings.Contains(s.Log(), "permission denied") {
 		t.Error("the server lacks a right")
 	}
-}
-
-func runPostgresTool(t *testing.T, name string, args ...string) {
-	t.Helper()
-	program, err := postgres.Program(t.Context(), name)
-	check(t, err)
-	if output, err := exec.Command(program, args...).CombinedOutput(); err != nil {
-		t.Fatalf("%s: %v\n%s", name, err, output)
-	}
-}
-
-// restoredCopy dumps the database, and returns the URL of a new one restored from that.
-func (r *rig) restoredCopy() string {
-	r.t.Helper()
-	file, url := filepath.Join(r.t.TempDir(), "chapd.dump"), pgtest.URL(r.t)
-	runPostgresTool(r.t, "pg_dump", "--format", "custom", "--file", file, "--dbname", r.url)
-	runPostgresTool(r.t, "pg_restore", "--single-transaction", "--dbname", url, file)
-	return url
-}
-
-func TestRestoredDatabaseGoesOn(t *testing.T) {
-	r := newRig(t)
-	s := r.serve()
-	w := r.open(s, "shop")
-	task := r.submit(s, w)
-	r.audit(s) // signs a checkpoint
-	s.Stop()
-	r.url = r.restoredCopy()
-	s.DatabaseURL = r.url
-	s.Start()
-	r.must(s, w.approve(ann, task, "draft"))
-	connect(t, r.url).mustFail(rewrites[0], "append-only")
-	r.audit(s)
-}
-
-func TestDumpTakenUnderLoadIsWhole(t *testing.T) {
-	r := newRig(t)
-	s := r.serve()
-	load := r.startLoad(s)
-	load.advance(s)
-	r.mu.Lock()
-	before := maps.Clone(r.answers)
-	r.mu.Unlock()
-	restored := rigOn(t, r.restoredCopy())
-	load.stop()
-	for id := range r.answers {
-		restored.answers[id] = []answer{{err: errors.New("answered after the dump began")}}
-	}
-	maps.Copy(restored.answers, before)
-	restored.audit(restored.serve())
-}
-
-func TestLogThatWentBackIsFrozenUntilTheLossIsAccepted(t *testing.T) {
-	r := newRig(t)
-	s := r.serve()
-	shortened, intact := r.open(s, "shortened"), r.open(s, "intact")
-	restored := rigOn(t, r.restoredCopy())
-	restored.answers = maps.Clone(r.answers)
-	r.must(s, shortened.create("lost"))
-	lost := r.open(s, "lost")
-	r.audit(s) // signs checkpoints
-	s.Stop()
-	s.DatabaseURL = restored.url
-	s.Start()
-
-	restored.must(s, intact.create("after"))
-	for w, next := range map[workspace]call{shortened: shortened.create("fork"), lost: lost.call(ann, "workspace.create", params{})} {
-		if status, body := get(s, w.path()+"/checkpoint"); status != http.StatusConflict {
-			t.Errorf("%s: the checkpoint is %d %s", w, status, body)
-		}
-		message := restored.expect(unwritten, restored.sendLater(s, next)).Refusal.Message
-		file := regexp.MustCompile(`checkpoints/\S+`).FindString(message)
-		if !strings.Contains(message, "frozen") || file == "" {
-			t.Fatalf("%s: the call was told %q", w, message)
-		}
-		check(t, os.Remove(filepath.Join(s.DataDir, file)))
-	}
-	s.Stop()
-	check(t, os.Remove(filepath.Join(s.DataDir, "signing-key.jwk")))
-	s.Start()
-	restored.must(s, shortened.create("anew"))
-	restored.audit(s)
 }

@@ -189,3 +189,11 @@ func (r *rig) submit(s *server, w workspace) (task string) {
 	r.must(s, w.request(task, "draft", ""))
 	return task
 }
+
+// withLanes starts a server again with so many lanes, whatever the machine's processors.
+func withLanes(s *server, lanes int) *server {
+	s.Stop()
+	s.Env = []string{fmt.Sprint("GOMAXPROCS=", 2*lanes)}
+	s.Start()
+	return s
+}

@@ -142,7 +142,7 @@ func TestServersWorkThroughPgBouncer(t *testing.T) {
 func TestRandomCallsThroughTwoServersReplay(t *testing.T) {
 	const seeds, calls = 8, 250
 	r := newRig(t)
-	servers := []*server{r.serve(), r.serve()}
+	servers := []*server{withLanes(r.serve(), 1), withLanes(r.serve(), 4)}
 	together(seeds, func(seed int) {
 		generator := randomcalls.New(uint64(seed), fmt.Sprint("random-", seed))
 		for n := range calls {

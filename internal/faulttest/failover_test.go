@@ -1,0 +1,119 @@
+package faulttest
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/chapd/chapd/internal/chapdtest"
+	"github.com/chapd/chapd/internal/pgtest"
+)
+
+const (
+	waitingForStandby = "pg_stat_activity WHERE wait_event = 'SyncRep'"
+	terminate         = "pg_terminate_backend(pid, 60000)"
+)
+
+// A pair is a primary with a synchronous standby, and two servers that know both.
+type pair struct {
+	*rig
+	primary, standby *pgtest.Cluster
+	server, other    *server
+	db               session // on the primary
+}
+
+func newPair(t *testing.T) pair {
+	r, primary := newClusterRig(t)
+	standby := primary.Standby(t)
+	standbyFirst := strings.Replace(primary.URL(), primary.Addr(), standby.Addr()+","+primary.Addr(), 1)
+	r.url = standby.URL() // where the audit looks
+	return pair{r, primary, standby, chapdtest.ServeOn(t, standbyFirst), chapdtest.ServeOn(t, standbyFirst), connect(t, primary.URL())}
+}
+
+// strand ends the standby and the other server, and leaves a call that is visible on the primary alone.
+func (p pair) strand(c call) {
+	p.standby.Crash()
+	pending := p.sendLater(p.other, c)
+	p.awaitCommit()
+	p.other.Kill()
+	p.expect(unknown, pending)
+	p.db.exec("SELECT " + terminate + " FROM " + waitingForStandby)
+}
+
+func (p pair) awaitCommit() {
+	await(p.t, "a commit to wait for the standby", func() bool { return p.db.count(waitingForStandby) > 0 })
+}
+
+func (p pair) failOver() {
+	p.primary.Crash()
+	p.standby.Restart()
+	p.standby.Promote()
+}
+
+// outlast returns a call's answer. If that is a fault, as when a failover is slow, it sends the call again.
+func (p pair) outlast(c call, pending <-chan answer) answer {
+	a := <-pending
+	await(p.t, "the database to answer", func() bool {
+		if a.fate() != unwritten && a.fate() != unknown {
+			return true
+		}
+		a = p.send(p.server, c)
+		return false
+	})
+	return a
+}
+
+func (p pair) expectNew(c call, pending <-chan answer) {
+	p.t.Helper()
+	if a := p.outlast(c, pending); a.fate() != accepted {
+		p.t.Fatalf("%s, which the new primary lacked, was %v", c.Method, a)
+	}
+}
+
+func TestServersFollowAFailover(t *testing.T) {
+	p := newPair(t)
+	load := p.startLoad(p.server, p.other)
+	load.advance(p.server, p.other)
+	p.primary.Crash()
+	p.standby.Promote()
+	load.advance(p.server, p.other)
+	load.stop()
+	p.audit(p.server)
+}
+
+// A commit whose wait for the standby is cut short is visible on the primary, and only there.
+func TestCommitThatTheStandbyLacksIsNotAcknowledged(t *testing.T) {
+	t.Parallel()
+	for name, cut := range map[string]string{"when its session ends": terminate, "when its wait is cancelled": "pg_cancel_backend(pid)"} {
+		t.Run(name, func(t *testing.T) {
+			p := newPair(t)
+			create := p.open(p.server, "shop").create("order").withKey("once")
+			p.standby.Crash()
+			pending := p.sendLater(p.server, create)
+			p.awaitCommit()
+			again := fmt.Sprintf(" AND query_start > to_timestamp(%d / 1e6)", time.Now().UnixMicro())
+			p.db.exec("SELECT " + cut + " FROM " + waitingForStandby)
+			await(t, "the server to wait for the standby again", func() bool {
+				return len(pending) > 0 || p.db.count(waitingForStandby+again) > 0
+			})
+			if len(pending) > 0 {
+				t.Fatalf("with no standby, the call was %v", <-pending)
+			}
+			p.failOver()
+			p.expectNew(create, pending)
+			p.audit(p.server)
+		})
+	}
+}
+
+func TestCommitThatTheStandbyLacksIsNotReplayed(t *testing.T) {
+	p := newPair(t)
+	create := p.open(p.other, "shop").create("order").withKey("once")
+	p.strand(create)
+	pending := p.sendLater(p.server, create)
+	p.awaitCommit()
+	p.failOver()
+	p.expectNew(create, pending)
+	p.audit(p.server)
+}

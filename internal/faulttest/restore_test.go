@@ -1,0 +1,123 @@
+package faulttest
+
+import (
+	"errors"
+	"maps"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/chapd/chapd/internal/pgtest"
+	"github.com/chapd/chapd/internal/postgres"
+)
+
+func runPostgresTool(t *testing.T, name string, args ...string) {
+	t.Helper()
+	program, err := postgres.Program(t.Context(), name)
+	check(t, err)
+	if output, err := exec.Command(program, args...).CombinedOutput(); err != nil {
+		t.Fatalf("%s: %v\n%s", name, err, output)
+	}
+}
+
+// restoredCopy dumps the database, and returns the URL of a new one restored from that.
+func (r *rig) restoredCopy() string {
+	r.t.Helper()
+	file, url := filepath.Join(r.t.TempDir(), "chapd.dump"), pgtest.URL(r.t)
+	runPostgresTool(r.t, "pg_dump", "--format", "custom", "--file", file, "--dbname", r.url)
+	runPostgresTool(r.t, "pg_restore", "--single-transaction", "--dbname", url, file)
+	return url
+}
+
+func TestRestoredDatabaseGoesOn(t *testing.T) {
+	r := newRig(t)
+	s := r.serve()
+	w := r.open(s, "shop")
+	task := r.submit(s, w)
+	r.audit(s) // signs a checkpoint
+	s.Stop()
+	r.url = r.restoredCopy()
+	s.DatabaseURL = r.url
+	s.Start()
+	r.must(s, w.approve(ann, task, "draft"))
+	connect(t, r.url).mustFail(rewrites[0], "append-only")
+	r.audit(s)
+}
+
+func TestPrivateDatabaseIsRestoredFromEitherBackup(t *testing.T) {
+	t.Parallel()
+	r := rigOn(t, "")
+	s := r.serve()
+	w := r.open(s, "shop")
+	task := r.submit(s, w)
+	r.url = privateURL(t, s)
+	r.audit(s) // signs a checkpoint
+	dumped := rigOn(t, r.restoredCopy())
+	dumped.answers = maps.Clone(r.answers)
+	dumped.audit(dumped.serve())
+
+	s.Stop()
+	backup := filepath.Join(t.TempDir(), "copy")
+	if output, err := exec.Command("cp", "-R", s.DataDir, backup).CombinedOutput(); err != nil {
+		t.Fatalf("cp: %v\n%s", err, output)
+	}
+	check(t, os.RemoveAll(s.DataDir))
+	check(t, os.Rename(backup, s.DataDir))
+	s.Start()
+	r.url = privateURL(t, s)
+	r.must(s, w.approve(ann, task, "draft"))
+	r.audit(s)
+}
+
+func TestDumpTakenUnderLoadIsWhole(t *testing.T) {
+	r := newRig(t)
+	s := r.serve()
+	load := r.startLoad(s)
+	load.advance(s)
+	r.mu.Lock()
+	before := maps.Clone(r.answers)
+	r.mu.Unlock()
+	restored := rigOn(t, r.restoredCopy())
+	load.stop()
+	for id := range r.answers {
+		restored.answers[id] = []answer{{err: errors.New("answered after the dump began")}}
+	}
+	maps.Copy(restored.answers, before)
+	restored.audit(restored.serve())
+}
+
+func TestLogThatWentBackIsFrozenUntilTheLossIsAccepted(t *testing.T) {
+	r := newRig(t)
+	s := r.serve()
+	shortened, intact := r.open(s, "shortened"), r.open(s, "intact")
+	restored := rigOn(t, r.restoredCopy())
+	restored.answers = maps.Clone(r.answers)
+	r.must(s, shortened.create("lost"))
+	lost := r.open(s, "lost")
+	r.audit(s) // signs checkpoints
+	s.Stop()
+	s.DatabaseURL = restored.url
+	s.Start()
+
+	restored.must(s, intact.create("after"))
+	for w, next := range map[workspace]call{shortened: shortened.create("fork"), lost: lost.call(ann, "workspace.create", params{})} {
+		if status, body := get(s, w.path()+"/checkpoint"); status != http.StatusConflict {
+			t.Errorf("%s: the checkpoint is %d %s", w, status, body)
+		}
+		message := restored.expect(unwritten, restored.sendLater(s, next)).Refusal.Message
+		file := regexp.MustCompile(`checkpoints/\S+`).FindString(message)
+		if !strings.Contains(message, "frozen") || file == "" {
+			t.Fatalf("%s: the call was told %q", w, message)
+		}
+		check(t, os.Remove(filepath.Join(s.DataDir, file)))
+	}
+	s.Stop()
+	check(t, os.Remove(filepath.Join(s.DataDir, "signing-key.jwk")))
+	s.Start()
+	restored.must(s, shortened.create("anew"))
+	restored.audit(s)
+}
