@@ -82,7 +82,11 @@ func openNote(signed string, verifiers ...note.Verifier) (*note.Note, error) {
 	return note.Open([]byte(tidy(signed)), note.VerifierList(verifiers...))
 }
 
-// tidy undoes what editors and shells do to the line ends of a saved note.
+// tidy undoes what editors, shells and terminals do around the lines of a saved note.
 func tidy(signed string) string {
-	return strings.TrimSpace(strings.ReplaceAll(signed, "\r\n", "\n")) + "\n"
+	var tidied strings.Builder
+	for line := range strings.Lines(strings.TrimSpace(signed)) {
+		tidied.WriteString(strings.TrimSpace(line) + "\n")
+	}
+	return tidied.String()
 }

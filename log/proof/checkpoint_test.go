@@ -53,7 +53,7 @@ chapd-34750f98/wsp_x
 func TestOpen(t *testing.T) {
 	l, v := newLog(5), must(NewVerifier(signer.VerifierKey()+"\r\n"))
 	c, signed, other := l.checkpoint(), l.signed(), newSigner(2)
-	for _, saved := range []string{signed, strings.TrimSpace(signed), "\n" + signed + "\n\n", strings.ReplaceAll(signed+"\n", "\n", "\r\n")} {
+	for _, saved := range []string{signed, strings.TrimSpace(signed), "\n" + signed + "\n\n", strings.ReplaceAll(signed+"\n", "\n", "\r\n"), strings.ReplaceAll(signed, "\n", " \n  ")} {
 		if got, err := v.Open(saved); err != nil || got != c {
 			t.Errorf("Open(%q) = %+v, %v", saved, got, err)
 		}
