@@ -97,6 +97,8 @@ type round struct {
 	draft, output log.Hash
 	rule          rules.Rule
 	reviewers     []string
+	// authors are fixed when the round opens.
+	authors []string
 	// approvers are all whom the coordinator counted; votes, those that count here.
 	approvers []string
 	votes     []log.Entry
@@ -128,12 +130,12 @@ func orNull(value []byte) []byte {
 }
 
 // whyVoid says why an approval or an override counts for nothing, or "".
-func (r *round) whyVoid(e log.Entry, authors []string) string {
+func (r *round) whyVoid(e log.Entry) string {
 	from, declared := e.From(), rawjson.Text(e.Param("approved_artefact_digest"))
 	switch {
 	case !rules.IsHuman(from):
 		return from + " is not a person"
-	case slices.Contains(authors, from):
+	case slices.Contains(r.authors, from):
 		return from + " is an author of the draft"
 	case !r.reviewersUnknown && !rules.Addresses(r.reviewers, from):
 		return from + " was not among the reviewers"
@@ -150,7 +152,7 @@ func (r *round) approve(e log.Entry, counts bool) {
 		r.votes = append(r.votes, e)
 	}
 	// A result decides how long the round is kept, and can cast doubt. It meets no rule.
-	met, state := r.rule.Met(r.reviewers, r.approvers), resultState(e)
+	met, state := r.rule.Met(r.reviewers, r.approvers), answer(e, "state")
 	r.ended = state == rules.StateCompleted || (state == "" && met)
 	if r.ended && !met && r.request.Method() == "task.complete" {
 		r.reviewersUnknown = true // some who seemed to be reviewers may have been authors
@@ -179,8 +181,6 @@ func (r *round) fail(e log.Entry, how string) {
 		r.ended, r.failure = true, fmt.Sprintf("the review was %s at seq %d, before its rule was met", how, e.Seq)
 	}
 }
-
-func resultState(e log.Entry) string { return rawjson.String(rawjson.Get(e.Result, "state")) }
 
 // union returns a new, sorted list.
 func union(list []string, more ...string) []string {

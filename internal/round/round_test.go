@@ -1,6 +1,7 @@
 package round_test
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -68,6 +69,8 @@ func TestRoundsInOtherCoordinatorsLogs(t *testing.T) {
 		{"another draft's digest", []string{create, ask, ann + ` "approved_artefact_digest":"` + digest("2").String() + `"`}, round.NotMet, "draft under review"},
 		{"the completer approves", []string{create, `human:ann task.complete "output":1`, ann}, round.NotMet, "author"},
 		{"the assignee asks itself", []string{create, `human:ann task.create "assignee":"human:ann"`, `human:ann review.request "artefact":1,"to":"human:ann"`, ann}, round.NotMet, "author"},
+		{"the author of a settled round", []string{create, `human:ann task.complete "output":1`, bob, ask, ann}, round.NotMet, "author"},
+		{"the finisher approves", []string{create, `human:ann task.update "state":"completed"`, ask, ann}, round.NotMet, "author"},
 		{"a delegator asks itself", []string{create, `human:ann task.create "assignee":"agent:bot"`, `human:ann review.request "artefact":1,"to":"human:ann"`, ann}, round.Met, "human:ann"},
 		{"an amendment keeps votes", []string{create, askTwo, ann, `agent:bot review.request "artefact":{"n":1},"to":"human:eve"`, "human:eve decide.approve"}, round.Met, "human:ann human:eve"},
 		{"an amendment adds to all_approve", []string{create, `agent:bot review.request "artefact":{"n":1},"to":"human:ann","rule":"all_approve"`, ask, ann}, round.NotMet, "all_approve"},
@@ -145,18 +148,25 @@ func TestAgreesWithTheRules(t *testing.T) {
 		`review.request "artefact":{"n":1},"to":["human:eve","human:bob"],"rule":"all_approve"`,
 		"decide.approve", "decide.approve", "decide.approve", "decide.approve", `decide.reject "request_revision":true`,
 		`decide.override "rationale":"","diff":[{"op":"replace","path":"/n","value":2}]`, `abstain.declare "reason":""`,
+		`task.update "state":"completed"`, `task.route "candidates":["human:ann","agent:bot"]`, `task.route "candidates":["agent:bot","human:bob"]`,
+		`handoff.propose "to":"group:all","tasks":[{"task_id":"TASK"}],"handoff_id":"TASK"`, `handoff.accept "handoff_id":"TASK"`,
 	}
+	replacements := []string{`escalate.raise "original_task_id":"TASK","new_task":{"assignee":"human:eve"}`, `control.supersede "successor_task":{"kind":"k"}`}
 	random := rand.New(rand.NewPCG(1, 2))
-	statuses := map[round.Status]int{}
+	statuses, authors := map[round.Status]int{}, 0
 	for _, rule := range []string{"any_one_approves", "quorum:2", "all_approve"} {
 		state, err := replay.New()
 		if err != nil {
 			t.Fatal(err)
 		}
 		defer state.Close()
-		tracker := round.New("")
+		tracker, seq := round.New(""), int64(0)
+		add := func(e log.Entry) *round.Decision {
+			e.Seq, seq = seq, seq+1
+			return tracker.Add(e)
+		}
 		send := func(task, text string) []byte {
-			call, err := rules.Admit(envelope(t, task, text))
+			call, err := rules.Admit(envelope(t, task, strings.ReplaceAll(text, "TASK", task)))
 			if err != nil {
 				t.Fatal(text, err)
 			}
@@ -164,10 +174,17 @@ func TestAgreesWithTheRules(t *testing.T) {
 			if err != nil || state.Keep(outcome) != nil {
 				t.Fatal(text, err)
 			}
+			if call.Method == "decide.approve" && rules.IsHuman(call.From) && outcome.Refusal != nil && strings.Contains(outcome.Refusal.Message, "is an author") {
+				// Had a coordinator taken this vote, it would not count.
+				got := add(log.Entry{Record: call.Envelope, Result: []byte(`{"state":"review_requested"}`)}).Outcome()
+				if authors++; !strings.Contains(got.Reason, "is an author") {
+					t.Fatalf("%s: the rules refused %s as an author; the tracker said %d (%s)", rule, call.From, got.Status, got.Reason)
+				}
+			}
 			if outcome.Entry == nil {
 				return nil
 			}
-			if decision := tracker.Add(*outcome.Entry); decision != nil {
+			if decision := add(*outcome.Entry); decision != nil {
 				var said rules.Authorised
 				completed := json.Unmarshal(rawjson.Get(outcome.Result, "review"), &said) == nil
 				byPeople := completed && !slices.ContainsFunc(said.Approvers, func(uri string) bool { return !rules.IsHuman(uri) })
@@ -180,19 +197,24 @@ func TestAgreesWithTheRules(t *testing.T) {
 			}
 			return outcome.Result
 		}
-		send("", create+` "review_rule":"`+rule+`"`)
+		send("", create+` "profiles":["core/1.0","review/1.0","control/1.0","handoff/1.0","routing/1.0"],"review_rule":"`+rule+`"`)
 		for _, uri := range members {
 			send("", uri+` participant.join "type":"`+uri[:5]+`"`)
 		}
 		for range 150 {
 			anyone := func() string { return members[random.IntN(len(members))] }
 			created := send("", fmt.Sprintf(`agent:bot task.create "kind":"k","input":0,"assignee":%q,"review_required":%t`, anyone(), random.IntN(2) == 0))
-			for range 30 {
-				send(rawjson.String(rawjson.Get(created, "task_id")), anyone()+" "+moves[random.IntN(len(moves))])
+			task := rawjson.String(rawjson.Get(created, "task_id"))
+			for range 60 {
+				move := moves[random.IntN(len(moves))]
+				if random.IntN(30) == 0 {
+					move = replacements[random.IntN(len(replacements))]
+				}
+				task = cmp.Or(rawjson.String(rawjson.Get(send(task, anyone()+" "+move), "new_task_id")), task)
 			}
 		}
 	}
-	if statuses[round.Met] < 100 || statuses[round.NotMet] < 100 {
-		t.Errorf("the walk reached too few decisions: %v", statuses)
+	if statuses[round.Met] < 100 || statuses[round.NotMet] < 100 || authors < 100 {
+		t.Errorf("the walk reached too few decisions: %v, and %d by authors", statuses, authors)
 	}
 }

@@ -15,8 +15,8 @@ import (
 // A Tracker follows the reviews of one workspace. Give it the whole log, or all
 // the entries of one task, in order.
 //
-// It forgets a task once that is settled. Only a result shows that a
-// task.complete opened no review, so in a log without results each is kept.
+// It forgets a settled task, but for the people who worked on it. Only a result
+// shows that a task.complete opened no review, so in a log without results each is kept.
 type Tracker struct {
 	rule  rules.Rule
 	tasks map[string]*task
@@ -29,7 +29,9 @@ type Tracker struct {
 }
 
 type task struct {
-	// authors are the people who may not decide. No one else counts anyway.
+	// assignee may be "" if it is no person, or if the entries do not show it.
+	assignee string
+	// authors are the people who may not decide in a new round. No one else counts anyway.
 	authors []string
 	round   *round
 }
@@ -60,13 +62,11 @@ func (t *Tracker) Add(e log.Entry) *Decision {
 	case "participant.leave":
 		delete(t.people, e.From())
 	case "task.create":
-		t.assign(e, "task_id", cmp.Or(text(e, "assignee"), text(e, "to")))
+		t.assign(answer(e, "task_id"), cmp.Or(text(e, "assignee"), text(e, "to")), "")
 	case "handoff.accept":
-		t.assign(e, "", e.From())
+		t.acceptHandoff(e)
 	case "task.route":
-		for _, candidate := range list(e, "candidates") {
-			t.assign(e, "", candidate)
-		}
+		t.route(e)
 	case "task.update":
 		t.update(e)
 	case "task.complete":
@@ -87,16 +87,39 @@ func (t *Tracker) Add(e log.Entry) *Decision {
 	return nil
 }
 
-// assign notes who was given a task. No envelope ties a new task to its id; the
-// named field of a result does.
-func (t *Tracker) assign(e log.Entry, idField, assignee string) {
-	if !rules.IsHuman(assignee) {
+// assign notes who holds a task. No envelope ties a new task to its id, or says
+// whom a route chose, so without a result id is "". The one who held the task
+// stays an author if they gave it up themselves.
+func (t *Tracker) assign(id, assignee, by string) {
+	switch {
+	case id == "" && rules.IsHuman(assignee):
+		t.workers[assignee] = true
+	case id != "" && (rules.IsHuman(assignee) || t.tasks[id] != nil):
+		k := t.task(id)
+		if k.assignee == by && by != assignee {
+			k.addAuthor(by)
+		}
+		k.assignee = assignee
+	}
+}
+
+func (t *Tracker) acceptHandoff(e log.Entry) {
+	ids := stringsIn(rawjson.Get(e.Result, "task_ids"))
+	if len(ids) == 0 {
+		t.assign("", e.From(), "")
+	}
+	for _, id := range ids {
+		t.assign(id, e.From(), t.task(id).assignee) // only an assignee can propose a handoff
+	}
+}
+
+func (t *Tracker) route(e log.Entry) {
+	if selected := answer(e, "selected"); selected != "" {
+		t.assign(text(e, "task_id"), selected, e.From())
 		return
 	}
-	if id := rawjson.String(rawjson.Get(e.Result, idField)); id != "" {
-		t.task(id).addAuthor(assignee)
-	} else {
-		t.workers[assignee] = true
+	for _, candidate := range stringsIn(e.Param("candidates")) {
+		t.assign("", candidate, "")
 	}
 }
 
@@ -113,21 +136,32 @@ func (k *task) addAuthor(uri string) {
 	}
 }
 
+// settle ends a task's round, if that is open. A settled task can be reviewed
+// again, so the people who worked on it are kept.
 func (t *Tracker) settle(e log.Entry, id, how string) {
 	if k := t.tasks[id]; k != nil {
 		k.round.fail(e, how)
-		delete(t.tasks, id)
+		if k.round = nil; len(k.authors) == 0 && !rules.IsHuman(k.assignee) {
+			delete(t.tasks, id)
+		}
 	}
 }
 
-// replace settles a task in favour of the one that the named param describes.
+// replace settles a task in favour of the one that the named param describes,
+// which inherits its authors.
 func (t *Tracker) replace(e log.Entry, id, param, how string) {
-	if old := t.tasks[id]; old != nil && old.round != nil {
-		for _, author := range old.authors {
-			t.assign(e, "new_task_id", author)
+	old, successor := *cmp.Or(t.tasks[id], &task{}), answer(e, "new_task_id")
+	if old.assignee == e.From() {
+		old.addAuthor(e.From())
+	}
+	for _, author := range old.authors {
+		if successor == "" {
+			t.workers[author] = true
+		} else {
+			t.task(successor).addAuthor(author)
 		}
 	}
-	t.assign(e, "new_task_id", rawjson.String(rawjson.Get(e.Param(param), "assignee")))
+	t.assign(successor, cmp.Or(rawjson.String(rawjson.Get(e.Param(param), "assignee")), old.assignee), "")
 	t.settle(e, id, how)
 }
 
@@ -139,7 +173,7 @@ func (t *Tracker) update(e log.Entry) {
 			k.round.fail(e, "withdrawn")
 		}
 	case rules.StateCompleted:
-		t.assign(e, "", e.From())
+		t.task(id).addAuthor(e.From())
 		fallthrough
 	case rules.StateDeclined, rules.StateCancelled:
 		t.settle(e, id, "cut short")
@@ -149,18 +183,19 @@ func (t *Tracker) update(e log.Entry) {
 // open starts a round, in which no earlier vote counts.
 func (k *task) open(e log.Entry, r round) {
 	k.round.fail(e, "replaced by another")
-	r.request, r.draft = e, log.Digest(draftIn(e))
+	k.addAuthor(k.assignee)
+	r.request, r.draft, r.authors = e, log.Digest(draftIn(e)), k.authors
 	r.output, k.round = r.draft, &r
 }
 
 func (t *Tracker) complete(e log.Entry) {
 	id := text(e, "task_id")
-	if resultState(e) == rules.StateCompleted {
+	k := t.task(id)
+	k.addAuthor(e.From())
+	if answer(e, "state") == rules.StateCompleted {
 		t.settle(e, id, "cut short")
 		return
 	}
-	k := t.task(id)
-	k.addAuthor(e.From())
 	r := round{rule: t.rule, reviewersUnknown: true, presumed: e.Result == nil}
 	if last := k.round; last != nil {
 		r.rule, r.ruleDoubtful, r.reviewers, r.reviewersUnknown = last.rule, last.ruleDoubtful, last.reviewers, last.reviewersUnknown
@@ -168,14 +203,14 @@ func (t *Tracker) complete(e log.Entry) {
 		r.reviewers, r.reviewersUnknown = slices.Collect(maps.Keys(t.people)), false
 	}
 	r.reviewers = slices.DeleteFunc(slices.Clone(r.reviewers), func(uri string) bool {
-		return uri == e.From() || slices.Contains(k.authors, uri)
+		return uri == e.From() || uri == k.assignee || slices.Contains(k.authors, uri)
 	})
 	k.open(e, r)
 }
 
 func (t *Tracker) request(e log.Entry) {
 	k, from := t.task(text(e, "task_id")), e.From()
-	rule, to := rules.Rule(text(e, "rule")), list(e, "to")
+	rule, to := rules.Rule(text(e, "rule")), stringsIn(e.Param("to"))
 	r := k.round
 	same := r != nil && !r.ended && r.draft == log.Digest(draftIn(e)) && (rule == "" || r.rule == "" || rule == r.rule)
 	// An author cannot amend the review that task.complete opens, so then it opened none.
@@ -205,7 +240,7 @@ func (t *Tracker) decide(e log.Entry, method string) *Decision {
 		d.void = "the draft was rejected"
 		d.round.fail(e, "rejected")
 		if string(e.Param("request_revision")) != "true" {
-			delete(t.tasks, id)
+			t.settle(e, id, "rejected")
 		}
 		return d
 	case d.round == nil && !rules.IsHuman(e.From()):
@@ -214,27 +249,30 @@ func (t *Tracker) decide(e log.Entry, method string) *Decision {
 	case d.round == nil:
 		return d
 	}
-	d.void = d.round.whyVoid(e, k.authors)
+	d.void = d.round.whyVoid(e)
 	if method == "decide.override" {
 		d.round = d.round.override(e, d.void == "")
 	} else {
 		d.round.approve(e, d.void == "")
 	}
 	if k.round.ended {
-		delete(t.tasks, id)
+		t.settle(e, id, "")
 	}
 	return d
 }
 
 func text(e log.Entry, param string) string { return rawjson.String(e.Param(param)) }
 
-// list reads a param that is one URI or a list of them.
-func list(e log.Entry, param string) (uris []string) {
-	if one := text(e, param); one != "" {
+// answer returns a string in an entry's result, or "" in a log without results.
+func answer(e log.Entry, field string) string { return rawjson.String(rawjson.Get(e.Result, field)) }
+
+// stringsIn reads one string or a list of them.
+func stringsIn(value []byte) (list []string) {
+	if one := rawjson.String(value); one != "" {
 		return []string{one}
 	}
-	if json.Unmarshal(e.Param(param), &uris) != nil {
+	if json.Unmarshal(value, &list) != nil {
 		return nil
 	}
-	return union(uris)
+	return union(list)
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/chapd/chapd/log"
 )
 
-func TestSettledTasksAreForgotten(t *testing.T) {
+func TestSettledTasksOfAgentsAreForgotten(t *testing.T) {
 	tracker, seq := New(""), int64(0)
 	add := func(method, from, params, result string) {
 		record := fmt.Appendf(nil, `{"jsonrpc":"2.0","method":%q,"params":{"from":%q,%s"task_id":"t"}}`, method, from, params)
@@ -19,12 +19,16 @@ func TestSettledTasksAreForgotten(t *testing.T) {
 		{"abstain.declare", "", "abstained"}, {"control.cancel", "", "cancelled"}, {"control.supersede", "", ""},
 		{"task.complete", "", "completed"}, {"task.update", `"state":"declined",`, "declined"},
 	} {
-		add("task.create", "human:bob", `"assignee":"human:bob",`, `{"task_id":"t"}`)
-		add("review.request", "human:bob", `"artefact":1,"to":"human:ann",`, "")
+		add("task.create", "human:bob", `"assignee":"agent:bot",`, `{"task_id":"t"}`)
+		add("review.request", "agent:bot", `"artefact":1,"to":"human:ann",`, "")
 		if len(tracker.tasks) != 1 {
 			t.Fatal("the open review is not kept")
 		}
-		if add(ending.method, "human:ann", ending.params, fmt.Sprintf(`{"state":%q}`, ending.state)); len(tracker.tasks) != 0 {
+		from := "human:ann"
+		if ending.method == "task.complete" {
+			from = "agent:bot"
+		}
+		if add(ending.method, from, ending.params, fmt.Sprintf(`{"state":%q}`, ending.state)); len(tracker.tasks) != 0 {
 			t.Errorf("the task is kept after %s", ending.method)
 		}
 	}
