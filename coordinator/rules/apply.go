@@ -141,10 +141,13 @@ func (s *step) authorise() error {
 			Advertised []string `json:"advertised"`
 		}{method.profile + "/1.0", s.ws.Profiles})
 	}
-	if s.sender == nil && !method.is(outsiders|read) {
-		return forbidden("from (%q) is not a member of this workspace: send participant.join first", s.call.From)
+	switch {
+	case s.sender != nil || method.is(outsiders|read):
+		return nil
+	case s.call.From == "":
+		return forbidden("params.from is missing, or not a string: name the member who is calling")
 	}
-	return nil
+	return forbidden("from (%q) is not a member of this workspace: send participant.join first", s.call.From)
 }
 
 func (s *step) run() (any, error) {

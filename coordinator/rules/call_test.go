@@ -119,7 +119,7 @@ func TestParams(t *testing.T) {
 		"only the exact name has effect": `
 			A task.create kind:"k", input:1, assignee:$A, Assignee:$B, From:$R1, "aſſignee":$S
 			view task -> assignee:$A, history:[{from:$A}]
-			- task.create kind:"k", input:1, assignee:$A, From:$A -> -32011 not a member`,
+			- task.create kind:"k", input:1, assignee:$A, From:$A -> -32011 params.from is missing`,
 		"NUL is kept": `
 			A task.create kind:"a\u0000b", input:1, assignee:$A, idempotency_key:"\u0000"
 			again -> replayed:true

@@ -143,13 +143,13 @@ func TestTask(t *testing.T) {
 			A task.create kind:"k", input:1, assignee:$X -> -32602 is not a member`,
 		"update": plainTask + `
 			A task.update task_id:"tsk_none", state:"in_progress" -> -32602 is not in this workspace
-			A task.update task_id:$task, state:"completed" -> -32602 it allows [in_progress declined]
+			A task.update task_id:$task, state:"completed" -> -32602 only to in_progress or declined
 			B task.update task_id:$task, state:"in_progress" -> state:"in_progress"
 			A task.update task_id:$task, state:"in_progress"
 			A task.update task_id:$task, state:"paused" -> -32602
 			A task.update task_id:$task, state:"review_requested" -> -32602
 			A task.update task_id:$task, state:"completed" -> state:"completed"
-			A task.update task_id:$task, state:"in_progress" -> -32602`,
+			A task.update task_id:$task, state:"in_progress" -> -32602 the task is completed`,
 		"decline": requiredTask + `
 			A task.update task_id:$task, state:"declined" -> state:"declined"`,
 		"complete": plainTask + `

@@ -41,11 +41,16 @@ func (r *review) approvers(peopleOnly bool) (uris []string) {
 	return uris
 }
 
-type decideParams struct {
+// draftParams name the draft that a reviewer saw.
+type draftParams struct {
 	taskParams
-	Tags     names          `json:"tags"`
 	Digest   *name          `json:"approved_artefact_digest"`
 	Misspelt jsontext.Value `json:"approved_artifact_digest"`
+}
+
+type decideParams struct {
+	draftParams
+	Tags names `json:"tags"`
 }
 
 // Authorised is what a completed review authorises. The result of the call that
@@ -69,7 +74,7 @@ func (s *step) decide(kind string, p *decideParams) (*task, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := s.checkDigest(t.Review, p); err != nil {
+	if err := s.checkDigest(t.Review, p.draftParams, s.ws.RequireDigest); err != nil {
 		return nil, err
 	}
 	if r := t.Review; kind != decisionReject && r.Deadline != "" {
@@ -82,11 +87,11 @@ func (s *step) decide(kind string, p *decideParams) (*task, error) {
 	return t, nil
 }
 
-func (s *step) checkDigest(r *review, p *decideParams) error {
+func (s *step) checkDigest(r *review, p draftParams, required bool) error {
 	switch {
 	case p.Misspelt != nil:
 		return invalid("approved_artifact_digest would not be checked: the name is approved_artefact_digest")
-	case p.Digest == nil && s.ws.RequireDigest:
+	case p.Digest == nil && required:
 		return invalid("params.approved_artefact_digest is missing: this workspace requires the digest of the draft that was reviewed")
 	case p.Digest == nil:
 		return nil
@@ -195,13 +200,17 @@ func contentOf(e log.Entry) jsontext.Value {
 }
 
 type abstainParams struct {
-	taskParams
+	draftParams
 	Category name `json:"category"`
 }
 
 func abstain(s *step, p *abstainParams) (any, error) {
 	t, err := s.underReview(p.TaskID)
 	if err != nil {
+		return nil, err
+	}
+	// It authorises nothing, so it needs no digest. But it ends the round, so one that is sent must hold.
+	if err := s.checkDigest(t.Review, p.draftParams, false); err != nil {
 		return nil, err
 	}
 	s.note(t, decisionAbstain)

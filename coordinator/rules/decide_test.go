@@ -13,7 +13,8 @@ func TestDecide(t *testing.T) {
 		"abstain": underReview + `
 			R1 abstain.declare task_id:$task -> -32602 params.reason is missing
 			A abstain.declare task_id:$task, reason:"r" -> -32011
-			R1 abstain.declare task_id:$task, reason:"a relative", tags:7 -> state:"abstained"
+			R1 abstain.declare task_id:$task, reason:"r", approved_artefact_digest:$otherDigest -> -32074
+			R1 abstain.declare task_id:$task, reason:"a relative", approved_artefact_digest:$draftDigest, tags:7 -> state:"abstained"
 			view task -> review:{decisions:[{kind:"abstain", comment:"a relative"}]}`,
 		"override": underReview + `
 			R1 decide.override task_id:$task, diff:$halve, rationale:"half", based_on_artefact:$other -> state:"completed", applied:$edited, review:{approvers:[$R1], output_digest:$editedDigest}
@@ -60,6 +61,7 @@ func TestDecide(t *testing.T) {
 		A task.complete task_id:$task
 		R1 decide.reject task_id:$task, approved_artefact_digest:$draftDigest -> -32074
 		R1 decide.reject task_id:$task, approved_artefact_digest:$nullDigest`,
+		"an abstention needs none": underReview + `R1 abstain.declare task_id:$task, reason:"r"`,
 	}
 	for _, method := range []string{"decide.approve", "decide.reject", "decide.override"} {
 		call := method + ` task_id:$task, diff:$halve, rationale:"r"`

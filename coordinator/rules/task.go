@@ -3,6 +3,7 @@ package rules
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -175,8 +176,10 @@ func updateTask(s *step, p *updateTaskParams) (any, error) {
 	}
 	to := string(p.State)
 	switch {
+	case updates[t.State] == nil:
+		return nil, invalid("state: the task is %s, which task.update cannot change", t.State)
 	case !slices.Contains(updates[t.State], to):
-		return nil, invalid("state: task.update cannot take a task from %s to %q; it allows %v", t.State, to, updates[t.State])
+		return nil, invalid("state: task.update cannot take a task from %s to %q, only to %s", t.State, to, strings.Join(updates[t.State], " or "))
 	case to == StateCompleted && (s.ws.requiresReview(t) || t.Review != nil):
 		return nil, invalid("state: this task's work must be reviewed; submit it with task.complete")
 	case t.State == StateReviewRequested && !slices.Contains(t.Review.Authors, s.call.From):
