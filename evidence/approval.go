@@ -281,7 +281,7 @@ func (v *verification) qualify(a *Approval, c *citation) {
 	if last.Seq > a.Entry.Seq {
 		a.note("the record cites a vote that did not complete the review: the rule was met only at seq %d", last.Seq)
 	}
-	if last.Arrived.Truncate(time.Second).After(v.issued()) {
+	if a.RecordVerifies && last.Arrived.Truncate(time.Second).After(v.issued()) {
 		a.note("the record was issued at %s, before the review was completed at %s", v.issued().Format(time.RFC3339), log.FormatTime(last.Arrived))
 	}
 	some := func(states ...SignatureState) bool {

@@ -152,7 +152,9 @@ func TestApprovalInDoubtfulLog(t *testing.T) {
 		want   string
 	}{
 		"another entry altered":          {l.with(2, replacing("bob", "eve")).source(), 9, "fails approval-contradicted null null"},
-		"no chain":                       {export(l.chainedFrom(len(l)), nil), 9, "cannot-tell approval-unconfirmed null null"},
+		"no chain":                       {export(l.chainedFrom(len(l)), nil), 9, "fails approval-contradicted null null"},
+		"a chain turned on late":         {export(l.chainedFrom(3), nil), 9, "fails approval-contradicted null null"},
+		"no head":                        {export(strings.Replace(l.export(), "chain_head", "was", 1), nil), 9, "cannot-tell approval-unconfirmed null null"},
 		"a result that claims a quorum":  {l[:9].with(8, func(e *log.Entry) { e.Result = l[9].Result }).source(), 8, "fails approval-confirmed false null"},
 		"a checkpoint":                   {export(l.export(), l.anchor()), 9, "holds approval-confirmed true null"},
 		"a checkpoint before the last":   {export(l.export(), l[:9].anchor()), 8, "cannot-tell approval-confirmed true null"},
@@ -181,6 +183,7 @@ func TestAlteredProof(t *testing.T) {
 	expect(t, verify(t, evidence.FromProofs(trust, l.proof(8)), options{}, l[9]).Findings, evidence.CannotTell, "no proof is given for seq 9")
 	archived := l.prove(9, logKey.Origin("w", true))
 	expect(t, verify(t, evidence.FromProofs(trust, archived), options{}, l[9]).Findings, evidence.Holds, "did not witness those times")
+	expect(t, verify(t, evidence.FromProofs(trust, archived), options{}, l[9]).Findings, evidence.Holds, "the word of whoever imported")
 	expect(t, verify(t, evidence.FromProofs(trust, l.foreign().proof(9)), options{}, l[9]).Findings, evidence.CannotTell, "review cannot-tell")
 }
 

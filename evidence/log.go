@@ -63,9 +63,11 @@ type scan struct {
 	size, covered int64
 	head          log.Hash
 	chain         Check
-	checkpoint    Check
-	signatures    *signatureCheck
-	anchor        *anchorCheck // or nil
+	// unchained is whether the log starts with entries that have no prev_hash.
+	unchained  bool
+	checkpoint Check
+	signatures *signatureCheck
+	anchor     *anchorCheck // or nil
 }
 
 func scanExport(ctx context.Context, export io.Reader, anchor *Anchor, visit func(e log.Entry, chainBroken bool) error) (_ *scan, err error) {
@@ -95,6 +97,7 @@ func scanExport(ctx context.Context, export io.Reader, anchor *Anchor, visit fun
 		return nil, err
 	}
 	s.size, s.head, s.chain = chain.chain.Size(), chain.chain.Head(), chain.finish(s.header.ChainHead)
+	s.unchained = chain.unchained > 0
 	if s.anchor != nil {
 		if s.checkpoint = s.anchor.finish(s.header.Workspace); s.checkpoint.Outcome == Holds {
 			s.covered = s.anchor.signed.Size

@@ -72,6 +72,9 @@ func (x exportSource) resolve(ctx context.Context, seqs []int64) (map[int64]*cit
 	if err != nil {
 		return nil, err
 	}
+	if s.unchained {
+		s.chain.Outcome = Fails // TRACE replays from the first entry, and makes no allowance for a chain that was off
+	}
 	for seq, c := range cited {
 		c.workspace, c.keys = s.header.Workspace, &s.signatures.ring
 		c.findings.add(s.chain, s.signatures.finish())
@@ -156,12 +159,16 @@ func (x proofSource) cite(p proof.Inclusion) *citation {
 	c.workspace = signed.Workspace()
 	c.findings.add(check("proof", Holds, "%s signs the entry, with its time and result, in a log of %d%s", signed.Origin, signed.Size, x.trust.cosignatures(p.Checkpoint)))
 	x.trust.leaveOpen(&c.findings, signed)
-	c.findings.leaveOpen(true, "that the rest of the log bears out the result: the rule and the other votes are the operator's signed word")
+	word := "the operator's signed word"
+	if signed.Imported() {
+		word = "the word of whoever imported the archive"
+	}
+	c.findings.leaveOpen(true, "that the rest of the log bears out the result: the rule and the other votes are "+word)
 	return c
 }
 
-// reviewInResult reads what the server answered to a decision. It applies to that
-// the tests that a lone entry allows.
+// reviewInResult reads what the server answered to a decision. It checks that
+// answer as far as a lone entry allows.
 func reviewInResult(e log.Entry) *review {
 	method := e.Method()
 	if e.Refused() || verbs[method] == "" {
