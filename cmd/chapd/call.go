@@ -24,7 +24,8 @@ type callCommand struct {
 	clientFlags
 }
 
-func (c *callCommand) Run(ctx context.Context) error {
+func (c *callCommand) Run() error {
+	ctx := context.Background()
 	params, err := c.params()
 	if err != nil {
 		return exitError{exitUnknown, err}

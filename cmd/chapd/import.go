@@ -20,7 +20,8 @@ type importCommand struct {
 	clientFlags
 }
 
-func (c *importCommand) Run(ctx context.Context) error {
+func (c *importCommand) Run() error {
+	ctx := context.Background()
 	admin, err := c.client(ctx)
 	if err != nil {
 		return err

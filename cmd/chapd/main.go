@@ -8,7 +8,9 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"reflect"
 	"syscall"
+	"time"
 
 	"github.com/alecthomas/kong"
 
@@ -59,9 +61,7 @@ type exitError struct {
 func (e exitError) Error() string { return fmt.Sprintf("exit status %d: %v", e.status, e.cause) }
 
 func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop) // a second signal ends the program at once
-	err := run(ctx, os.Args[1:])
+	err := run(os.Args[1:])
 	if err == nil {
 		return
 	}
@@ -75,13 +75,44 @@ func main() {
 	os.Exit(exit.status)
 }
 
-func run(ctx context.Context, args []string) error {
+// untilSignal makes the context of a command that asks for one, in order to end
+// tidily. Any other command dies of the signal, even while it waits for input.
+func untilSignal() context.Context {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the program at once
+	return ctx
+}
+
+// flagType reads the flags of one type, and says how to write a value that it cannot read.
+func flagType[T any](parse func(string) (T, error), form string) kong.Option {
+	return kong.TypeMapper(reflect.TypeFor[T](), kong.MapperFunc(func(ctx *kong.DecodeContext, target reflect.Value) error {
+		var text string
+		if err := ctx.Scan.PopValueInto("value", &text); err != nil {
+			return err
+		}
+		value, err := parse(text)
+		if err != nil {
+			return fmt.Errorf("%q is not %s", text, form)
+		}
+		target.Set(reflect.ValueOf(value))
+		return nil
+	}))
+}
+
+func parseTime(text string) (*time.Time, error) {
+	at, err := time.Parse(time.RFC3339, text)
+	return &at, err
+}
+
+func run(args []string) error {
 	parser := kong.Must(&commands{},
 		kong.Name("chapd"),
 		kong.Description("An audit log for human approval of AI agents' work."),
 		kong.DefaultEnvars("CHAPD"),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
-		kong.BindTo(ctx, (*context.Context)(nil)))
+		flagType(time.ParseDuration, "a duration in hours, minutes or seconds, such as 720h or 1m30s"),
+		flagType(parseTime, "an RFC 3339 time, such as 2026-01-31T09:00:00Z"),
+		kong.BindSingletonProvider(untilSignal))
 	if len(args) == 0 {
 		args = []string{"--help"}
 	}

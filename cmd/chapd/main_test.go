@@ -1,9 +1,32 @@
 package main
 
 import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"syscall"
 	"testing"
 
+	"github.com/chapd/chapd/internal/chapdtest"
 	"github.com/chapd/chapd/internal/pgtest"
 )
 
 func TestMain(m *testing.M) { pgtest.Main(m) }
+
+func TestOneSignalEndsACommandThatWaitsForInput(t *testing.T) {
+	for _, args := range [][]string{{"verify", "log", "-"}, {"call", "task.create", "-"}, {"import", "-"}} {
+		command := chapdtest.Command(t, args...)
+		input, err := command.StdinPipe()
+		if err = cmp.Or(err, command.Start()); err != nil {
+			t.Fatal(err)
+		}
+		// This is more than a pipe holds, so the command is reading by the time that it is written.
+		_, err = input.Write(bytes.Repeat([]byte(" "), 2<<20))
+		if err = cmp.Or(err, command.Process.Signal(syscall.SIGTERM)); err != nil {
+			t.Fatal(err)
+		}
+		if err := command.Wait(); fmt.Sprint(err) != "signal: terminated" {
+			t.Errorf("%q ended with %v", args, err)
+		}
+	}
+}

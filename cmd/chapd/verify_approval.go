@@ -42,8 +42,8 @@ type verifyApprovalCommand struct {
 // maxEvidenceBytes leaves room for a call at its limit, and its result, indented.
 const maxEvidenceBytes = 64 << 20
 
-func (c *verifyApprovalCommand) Run(ctx context.Context) error {
-	approvals, err := c.verify(ctx)
+func (c *verifyApprovalCommand) Run() error {
+	approvals, err := c.verify(context.Background())
 	var outcomes []evidence.Outcome
 	for _, approval := range approvals {
 		outcomes, err = append(outcomes, approval.Outcome), cmp.Or(err, c.print(approval))
@@ -170,7 +170,10 @@ func (c *verifyApprovalCommand) proofs() (evidence.Source, error) {
 			return nil, fmt.Errorf("--proof: %w", err)
 		}
 		if err := json.Unmarshal(text, &proofs[i]); err != nil {
-			return nil, fmt.Errorf("%s is not an inclusion proof: %w", file, err)
+			if fault, ok := errors.AsType[*json.SemanticError](err); ok && fault.JSONPointer == "" {
+				err = cmp.Or(fault.Err, err) // without the name of the Go type
+			}
+			return nil, fmt.Errorf("--proof: %s is not an inclusion proof: %w", file, err)
 		}
 	}
 	return evidence.FromProofs(trust, proofs...), nil

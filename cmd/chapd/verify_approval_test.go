@@ -190,16 +190,18 @@ func TestVerifyApprovalLive(t *testing.T) {
 	wantVerify(t, 2, "approval-unconfirmed", w.citing(missing)(whole...)...)
 	wantVerify(t, 2, "approval-unconfirmed", w.citing(missing)(fetched...)...)
 	for text, args := range map[string][]string{
-		"HTTP 401":               {"--resolver", resolver},
-		"say where to look":      {},
-		"can't be used together": {"--log", export, "--proof", proof},
-		"needs --log-key":        {"--proof", proof},
-		"not an inclusion proof": {"--proof", export, "--log-key", logKey},
-		"without --checkpoint":   {"--log", export, "--log-key", logKey},
-		"--approver is empty":    {"--log", export, "--approver", ""},
-		"--action":               {"--log", export, "--action", ""},
-		"action cannot be read":  {"--log", export, "--action", logKey},
-		"only one input":         {"--log", "-", "--action", "-"},
+		"HTTP 401":                 {"--resolver", resolver},
+		"say where to look":        {},
+		"can't be used together":   {"--log", export, "--proof", proof},
+		"needs --log-key":          {"--proof", proof},
+		"such as 720h":             {"--log", export, "--max-age", "30d"},
+		"not an RFC 3339 time":     {"--log", export, "--at", "2026-01-31"},
+		"inclusion proof: a proof": {"--proof", export, "--log-key", logKey},
+		"without --checkpoint":     {"--log", export, "--log-key", logKey},
+		"--approver is empty":      {"--log", export, "--approver", ""},
+		"--action":                 {"--log", export, "--action", ""},
+		"action cannot be read":    {"--log", export, "--action", logKey},
+		"only one input":           {"--log", "-", "--action", "-"},
 	} {
 		wantVerify(t, 2, text, check(args...)...)
 	}

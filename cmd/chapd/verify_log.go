@@ -21,8 +21,8 @@ type verifyLogCommand struct {
 	JSON bool `help:"Print the report as JSON."`
 }
 
-func (c *verifyLogCommand) Run(ctx context.Context) error {
-	report, err := c.verify(ctx)
+func (c *verifyLogCommand) Run() error {
+	report, err := c.verify(context.Background())
 	if err == nil && c.JSON {
 		err = printJSON(report)
 	} else if err == nil {
