@@ -293,6 +293,7 @@ func (v *verification) qualify(a *Approval, c *citation) {
 	a.leaveOpen(unbound, "which draft the approver saw: a vote has no approved_artefact_digest")
 	a.leaveOpen(some(Unsigned, Unverified), "who really decided: a vote has no verified signature, so its sender is the operator's word")
 	a.leaveOpen(c.keys == nil && some(Unverified), "whose signature the decision bears: a proof shows no keys, so only one pinned with --approver-key can be checked")
+	a.leaveOpen(c.keys == nil && last.Method == methodOverride, "that the output is the reviewer's diff applied to the draft: a proof shows only the operator's digest of it")
 	a.leaveOpen(c.keys == nil && some(Pinned), "that the pinned key had not been revoked or rotated out: a proof shows no key history")
 	a.leaveOpen(some(Verified), "who holds the key that signed: the log names it; pin it with --approver-key")
 	a.leaveOpen(true, "that the record's key is unrevoked, or that its claims about the runtime are true")

@@ -100,6 +100,8 @@ func TestApprovalFromLogAndFromProof(t *testing.T) {
 		})
 	}
 	expect(t, verify(t, w.entries.source(), options{}, first).Findings, evidence.Holds, "the rule was met only at seq 9")
+	byProof := verify(t, evidence.FromProofs(trust, w.entries.proof(edit.Seq)), options{AcceptOverride: true}, edit)
+	expect(t, byProof.Findings, evidence.Holds, "that the output is the reviewer's diff applied to the draft")
 }
 
 func TestReferences(t *testing.T) {
