@@ -11,7 +11,6 @@ import (
 	"github.com/coder/websocket"
 
 	"github.com/chapd/chapd/coordinator"
-	"github.com/chapd/chapd/internal/tokens"
 )
 
 // socketIdleLimit closes a WebSocket that has carried no call for this long.
@@ -58,19 +57,15 @@ func (s *Server) socket(w http.ResponseWriter, r *request) error {
 
 // supervise closes the socket, between calls, when its token ends or the server drains.
 func (k *socket) supervise(ctx context.Context) {
+	tokenEnded := make(chan struct{})
+	k.gatekeeper.onEnd(ctx, k.request.Header.Get("Authorization"), func() { close(tokenEnded) })
 	status, reason := websocket.StatusGoingAway, "the server is shutting down"
-	for ended := false; !ended; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-k.draining.Done():
-			ended = true
-		case <-time.After(tokens.Freshness):
-			_, err := k.gatekeeper.identify(ctx, k.request.Header.Get("Authorization"))
-			if _, ended = errors.AsType[*statusError](err); ended {
-				status, reason = websocket.StatusPolicyViolation, "the token has ended"
-			}
-		}
+	select {
+	case <-ctx.Done():
+		return
+	case <-k.draining.Done():
+	case <-tokenEnded:
+		status, reason = websocket.StatusPolicyViolation, "the token has ended"
 	}
 	k.busy.Lock()
 	defer k.busy.Unlock()

@@ -37,7 +37,7 @@ func (c *exportCommand) Run(ctx context.Context) error {
 	if term.IsTerminal(int(os.Stdout.Fd())) {
 		err = showLines(export)
 	} else {
-		metered := progress.Reader(export, 0, "exporting")
+		metered := progress.Reader(export, 0, "Exporting")
 		defer metered.Close()
 		_, err = io.Copy(os.Stdout, metered)
 	}

@@ -26,7 +26,7 @@ func (c *importCommand) Run() error {
 	if err != nil {
 		return err
 	}
-	file, err := progress.Open(c.File, "importing")
+	file, err := progress.Open(c.File, "Importing")
 	if err != nil {
 		return err
 	}
@@ -38,7 +38,7 @@ func (c *importCommand) Run() error {
 	}
 	// An archive keeps its own id, whatever CHAPD_WORKSPACE says: the entries name it.
 	if admin.Workspace = cmp.Or(named, admin.Workspace); admin.Workspace == "" {
-		return errors.New("the export does not say which workspace it is of: give --workspace")
+		return exitError{exitUnknown, errors.New("the export does not say which workspace it is of: give --workspace")}
 	}
 	archive, err := admin.Import(ctx, io.MultiReader(&start, file))
 	if err != nil {

@@ -2,9 +2,7 @@ package main
 
 import (
 	"errors"
-	"fmt"
 
-	"github.com/chapd/chapd/internal/plain"
 	"github.com/chapd/chapd/log/jwk"
 )
 
@@ -19,13 +17,13 @@ type keyNewCommand struct {
 
 func (c *keyNewCommand) Run() error {
 	if c.File == "-" {
-		return errors.New("a private key is never printed; name a file for it")
+		return exitError{exitUnknown, errors.New("a private key is never printed; name a file for it")}
 	}
 	key := jwk.Generate()
 	if err := key.WriteNew(c.File); err != nil {
 		return err
 	}
-	return printPublicKey(key)
+	return printJSON(key.Public())
 }
 
 type keyPublicCommand struct {
@@ -37,14 +35,5 @@ func (c *keyPublicCommand) Run() error {
 	if err != nil {
 		return err
 	}
-	return printPublicKey(key)
-}
-
-func printPublicKey(key jwk.PrivateKey) error {
-	text, err := key.Public().MarshalJSON()
-	if err != nil {
-		return err
-	}
-	_, err = fmt.Println(plain.Line(string(text)))
-	return err
+	return printJSON(key.Public())
 }

@@ -18,12 +18,14 @@ func TestKeyCommands(t *testing.T) {
 	}
 	for want, ran := range map[string]chapdtest.Result{
 		"never replaces":  chapdtest.Run(t, "", "key", "new", file),
-		"never printed":   chapdtest.Run(t, "", "key", "new", "-"),
 		"is a public key": chapdtest.Run(t, made.Stdout, "key", "public", "-"),
 	} {
 		if ran.Status != 1 || ran.Stdout != "" || !strings.Contains(ran.Stderr, want) {
 			t.Errorf("want %q: %+v", want, ran)
 		}
+	}
+	if ran := chapdtest.Run(t, "", "key", "new", "-"); ran.Status != exitUnknown || ran.Stdout != "" {
+		t.Errorf("key new -: %+v", ran)
 	}
 	if shown := chapdtest.Run(t, "", "key", "public", file); shown != made {
 		t.Errorf("key public: %+v, want %+v", shown, made)

@@ -23,8 +23,8 @@ import (
 // Profile is the only "eat_profile" that this package accepts.
 const Profile = "tag:agentrust-io.com,2026:trace-v0.2"
 
-// SoftwareOnly is the platform of a record that no hardware vouches for.
-const SoftwareOnly = "software-only"
+// softwareOnly is the platform of a record that no hardware vouches for.
+const softwareOnly = "software-only"
 
 // A Record holds the members that every Trust Record has, and its references.
 // [Verify] checks the optional members too, but does not decode them.
@@ -114,7 +114,7 @@ func (e Execution) record(key jwk.PrivateKey) (Record, error) {
 		References: e.References,
 	}
 	r.Model.Provider, r.Model.ID = cmp.Or(e.Provider, unknown), cmp.Or(e.Model, unknown)
-	r.Runtime.Platform, r.Runtime.Measurement = SoftwareOnly, log.Hash{}.String()
+	r.Runtime.Platform, r.Runtime.Measurement = softwareOnly, log.Hash{}.String()
 	r.Policy.BundleHash, r.Policy.EnforcementMode = e.Policy.String(), "enforce"
 	if e.Policy == (log.Hash{}) {
 		r.Policy.EnforcementMode = "declared"

@@ -30,7 +30,7 @@ var schema = object(members{
 		members{"provider": text, "model_id": text},
 		members{"version": text, "weights_digest": digest, "aibom_uri": uri}),
 	"runtime": object(
-		members{"measurement": digest, "platform": oneOf(SoftwareOnly, "intel-tdx", "amd-sev-snp", "azure-cvm-sev-snp",
+		members{"measurement": digest, "platform": oneOf(softwareOnly, "intel-tdx", "amd-sev-snp", "azure-cvm-sev-snp",
 			"nvidia-h100", "nvidia-blackwell", "aws-nitro", "arm-cca", "google-confidential-space", "tpm2")},
 		members{"rim_uri": uri, "nonce": text, "firmware_version": text}),
 	"policy": object(
@@ -91,8 +91,8 @@ func checkSchema(record []byte) error {
 
 func checkAcrossMembers(record []byte) error {
 	get := func(path ...string) []byte { return rawjson.Get(record, path...) }
-	if kind := rawjson.String(get("origin", "kind")); kind != "" && kind != "self" && rawjson.String(get("runtime", "platform")) != SoftwareOnly {
-		return fmt.Errorf("runtime.platform must be %s when origin.kind is %s", SoftwareOnly, kind)
+	if kind := rawjson.String(get("origin", "kind")); kind != "" && kind != "self" && rawjson.String(get("runtime", "platform")) != softwareOnly {
+		return fmt.Errorf("runtime.platform must be %s when origin.kind is %s", softwareOnly, kind)
 	}
 	if (get("appraisal", "method") == nil) != (get("appraisal", "re_execution") == nil) {
 		return errors.New("appraisal.method and appraisal.re_execution must come together")

@@ -73,7 +73,7 @@ func TestSign(t *testing.T) {
 	record := must(trace.Verify(sample(), pinned))
 	if !slices.Equal(record.References, []log.Reference{approval}) || record.IssuedAt != issued.Unix() ||
 		!strings.HasPrefix(record.Subject, "did:key:z6Mk") || record.Model.ID != "unknown" ||
-		record.Runtime.Platform != trace.SoftwareOnly || record.Policy.EnforcementMode != "enforce" ||
+		record.Runtime.Platform != "software-only" || record.Policy.EnforcementMode != "enforce" ||
 		record.Confirmation.Key.Thumbprint() != key.ID {
 		t.Errorf("record = %+v", record)
 	}
