@@ -138,7 +138,7 @@ func (b *batch) fetchForgotten(ctx context.Context, db store.DB) error {
 
 // lock begins a transaction, locks the heads and fetches the records, in one round trip.
 func (b *batch) lock(ctx context.Context, conn *pgxpool.Conn) error {
-	var wanted, doubtful, existing []string
+	var wanted, doubtful []string
 	for id := range b.workspaces {
 		if _, ok := b.lane.doubtful[id]; ok {
 			doubtful = append(doubtful, id)
@@ -149,8 +149,15 @@ func (b *batch) lock(ctx context.Context, conn *pgxpool.Conn) error {
 	var pipeline pgx.Batch
 	pipeline.Queue("BEGIN ISOLATION LEVEL READ COMMITTED")
 	if len(doubtful) > 0 {
-		pipeline.Queue(`SELECT ARRAY (SELECT workspace FROM workspaces WHERE workspace = ANY ($1))`, doubtful).
-			QueryRow(func(row pgx.Row) error { return row.Scan(&existing) })
+		pipeline.Queue(`SELECT workspace, batch FROM workspaces WHERE workspace = ANY ($1)`, doubtful).Query(func(rows pgx.Rows) error {
+			var id string
+			var batch int64
+			_, err := pgx.ForEachRow(rows, []any{&id, &batch}, func() error {
+				b.workspaces[id].glimpsed = batch
+				return nil
+			})
+			return err
+		})
 	}
 	heads := map[string]head{}
 	pipeline.Queue(`SELECT `+headColumns+` FROM lock_heads($1, $2)`, wanted, doubtful).Query(func(rows pgx.Rows) error {
@@ -171,7 +178,7 @@ func (b *batch) lock(ctx context.Context, conn *pgxpool.Conn) error {
 	b.locked = true
 	for id, w := range b.workspaces {
 		current, held := heads[id]
-		if w.busy = !held && slices.Contains(existing, id); !w.busy {
+		if w.busy = !held && w.glimpsed != 0; !w.busy {
 			delete(b.lane.doubtful, id)
 		}
 		b.rebase(w, current)
@@ -278,7 +285,7 @@ func (b *batch) finish() {
 	for id, w := range b.workspaces {
 		switch {
 		case w.busy:
-			l.doubt(id)
+			l.doubt(id, w.glimpsed)
 			l.queue.rest(id, lockedPause)
 		case w.frozen != nil || w.head.Size == 0:
 			l.heads.Delete(id)

@@ -65,8 +65,10 @@ func failure(class error, format string, args ...any) error {
 
 // A Coordinator is safe for concurrent use.
 type Coordinator struct {
-	config  Config
-	pool    *pgxpool.Pool
+	config Config
+	pool   *pgxpool.Pool
+	// writers holds a connection for each lane, so that no reader keeps one waiting.
+	writers *pgxpool.Pool
 	notary  *notary.Notary
 	lanes   []*lane
 	seed    maphash.Seed
@@ -93,7 +95,14 @@ func Start(ctx context.Context, pool *pgxpool.Pool, config Config) (*Coordinator
 		return nil, err
 	}
 	// A commit costs as much as several calls, so fewer, fuller batches win until processors are to spare.
-	for range min(max(runtime.GOMAXPROCS(0)/2, 1), 8) {
+	lanes := min(max(runtime.GOMAXPROCS(0)/2, 1), 8)
+	// A lane uses one connection, but one that went silent keeps its place for a while.
+	writers := pool.Config()
+	writers.MinConns, writers.MinIdleConns, writers.MaxConns = 0, 0, int32(4*lanes)
+	if c.writers, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), writers); err != nil {
+		return nil, err
+	}
+	for range lanes {
 		c.lanes = append(c.lanes, newLane(c))
 	}
 	c.registerMetrics()
@@ -116,6 +125,7 @@ func (c *Coordinator) Close() {
 		l.queue.close()
 	}
 	c.workers.Wait()
+	c.writers.Close()
 }
 
 // every repeats a chore until ctx ends, and logs when it starts to fail.

@@ -53,9 +53,16 @@ type lane struct {
 	epoch   uint64
 
 	sharedUntil time.Time
-	// doubtful holds the workspaces that may be locked for long, and when that was last looked into.
-	doubtful map[string]time.Time
+	// doubtful holds the workspaces that may be locked for long.
+	doubtful map[string]doubt
 	failing  bool
+}
+
+type doubt struct {
+	// looked is when the lane last looked for a frozen holder.
+	looked time.Time
+	// batch is the one at which the head stood, or 0 if that is not known.
+	batch int64
 }
 
 // A recordKey's epoch stands for a workspace for as long as the lane has seen
@@ -73,7 +80,7 @@ func newLane(c *Coordinator) *lane {
 		heads:       cache.New[string, head](4096),
 		records:     map[string]*cache.Cache[recordKey, []byte]{},
 		lists:       cache.New[recordKey, cachedList](256 << 10),
-		doubtful:    map[string]time.Time{},
+		doubtful:    map[string]doubt{},
 	}
 }
 
@@ -102,7 +109,7 @@ func (l *lane) run() {
 func (l *lane) attempt(b *batch) error {
 	ctx, cancel := context.WithTimeout(context.Background(), attemptLimit)
 	defer cancel()
-	conn, err := l.pool.Acquire(ctx)
+	conn, err := l.writers.Acquire(ctx)
 	if err != nil {
 		return err
 	}
@@ -126,7 +133,7 @@ func (l *lane) settle(b *batch) error {
 	again := func() (settled bool, err error) {
 		ctx, cancel := context.WithTimeout(context.Background(), attemptLimit)
 		defer cancel()
-		conn, err := l.pool.Acquire(ctx)
+		conn, err := l.writers.Acquire(ctx)
 		if err != nil {
 			return false, err
 		}
@@ -168,7 +175,7 @@ func (l *lane) recoverFrom(b *batch, err error) {
 		l.retry(b.jobs, lockedLimit, lockedMessage)
 	case code == sqlLockTimeout:
 		for id, w := range b.workspaces {
-			l.doubt(id)
+			l.doubt(id, 0)
 			if b.locked && w.base.batch == 0 {
 				l.queue.rest(id, time.Second) // somebody is creating it, and there is no row to pass over
 			}
@@ -179,6 +186,7 @@ func (l *lane) recoverFrom(b *batch, err error) {
 			slog.Error("the database is not answering", "error", err)
 		}
 		l.failing = true
+		l.writers.Reset()
 		l.pool.Reset()
 		l.retry(b.jobs, outageLimit, "the database is not answering; nothing was written, so try again")
 		time.Sleep(100 * time.Millisecond)
@@ -206,15 +214,22 @@ func (l *lane) retry(jobs []*job, limit time.Duration, otherwise string) {
 	}))
 }
 
-// doubt marks a workspace as one not to wait for, and now and then looks for a frozen holder.
-func (l *lane) doubt(workspace string) {
-	looked, known := l.doubtful[workspace]
-	if !known || time.Since(looked) > time.Second {
-		l.doubtful[workspace] = time.Now()
-		if known {
-			l.evictFrozen([]string{workspace})
-		}
+// doubt marks a workspace as one not to wait for, and now and then looks for a
+// frozen holder. If its head moves, the holders are taking turns: the lane waits
+// for its own again, since it might never find the row free.
+func (l *lane) doubt(workspace string, batch int64) {
+	d, known := l.doubtful[workspace]
+	switch {
+	case !known:
+		d.looked = time.Now()
+	case d.batch != 0 && batch != 0 && batch != d.batch:
+		delete(l.doubtful, workspace)
+		return
+	case time.Since(d.looked) > time.Second:
+		d.looked = time.Now()
+		l.evictFrozen([]string{workspace})
 	}
+	l.doubtful[workspace] = doubt{d.looked, batch}
 }
 
 // evictFrozen ends the session of a server that froze while it held a head row.
@@ -223,7 +238,7 @@ func (l *lane) doubt(workspace string) {
 func (l *lane) evictFrozen(workspaces []string) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	ended, err := l.pool.Exec(ctx, `
+	ended, err := l.writers.Exec(ctx, `
 		SELECT pg_terminate_backend(a.pid) FROM workspaces w JOIN pg_stat_activity a ON a.backend_xid = w.xmax
 		WHERE w.workspace = ANY ($1) AND a.application_name = current_setting('application_name')
 			AND a.wait_event_type = 'Client' AND a.xact_start < now() - interval '6 seconds'`, workspaces)

@@ -27,6 +27,8 @@ type ledger struct {
 	// busy is set if somebody else holds the head row, and frozen if the log may not grow.
 	busy   bool
 	frozen error
+	// glimpsed is the batch of a doubtful head, as read without its lock.
+	glimpsed int64
 }
 
 type pendingEntry struct {

@@ -140,17 +140,22 @@ func (c *Coordinator) pollWatched(ctx context.Context) error {
 
 func (c *Coordinator) watchedSizes(ctx context.Context) (map[string]int64, error) {
 	c.watcher.mu.Lock()
-	ids := slices.Collect(maps.Keys(c.watcher.workspaces))
+	known := map[string]int64{}
+	for id, watched := range c.watcher.workspaces {
+		known[id] = watched.size
+	}
 	c.watcher.mu.Unlock()
-	if len(ids) == 0 {
+	if len(known) == 0 {
 		return nil, nil
 	}
 	var id string
 	var size int64
 	sizes := map[string]int64{}
-	rows, _ := c.pool.Query(ctx, `SELECT workspace, size FROM workspaces WHERE workspace = ANY ($1)`, ids)
+	rows, _ := c.pool.Query(ctx, `SELECT workspace, size FROM workspaces WHERE workspace = ANY ($1)`, slices.Collect(maps.Keys(known)))
 	_, err := pgx.ForEachRow(rows, []any{&id, &size}, func() error {
-		sizes[id] = size
+		if sizes[id] = size; size < known[id] { // a failover took the log back
+			c.watcher.with(id, func(w *watched) { *w = watched{size: -1, topics: w.topics} })
+		}
 		return nil
 	})
 	return sizes, err

@@ -132,7 +132,7 @@ func (s *Server) deliberations(w http.ResponseWriter, r *request) error {
 func (s *Server) entries(w http.ResponseWriter, r *request) error {
 	q := r.query()
 	filter := log.Filter{
-		Method: q.Get("method"), Sender: q.Get("from"), TaskID: q.Get("task_id"),
+		Method: q.Get("method"), From: q.Get("from"), TaskID: q.Get("task_id"),
 		Outcome: q.oneOf("outcome", q.Get("outcome"), "accepted", "refused"),
 	}
 	return s.sendPage(w, q, "entries", true, func(p coordinator.Paging, _ *listing) (*coordinator.Page, error) {

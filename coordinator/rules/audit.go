@@ -107,7 +107,7 @@ func readAudit(s *step, p *readParams) (any, error) {
 	if p.Limit != nil && *p.Limit < 1 {
 		return nil, invalid("params.limit must be at least 1, or be left out")
 	}
-	filter.Method, filter.Sender, filter.TaskID = string(wanted.Method), string(wanted.From), string(wanted.TaskID)
+	filter.Method, filter.From, filter.TaskID = string(wanted.Method), string(wanted.From), string(wanted.TaskID)
 	filter.Since, filter.Until = time.Time(wanted.Times.From), time.Time(wanted.Times.To)
 	filter.Outcome, err = choose("filter.outcome", wanted.Outcome, "", "accepted", "refused")
 	return ReadEntries{filter, *cmp.Or(p.Limit, new(int64))}, err

@@ -14,7 +14,7 @@ func TestAuditQueries(t *testing.T) {
 			- audit.read range:{to_seq:"2"} -> -32602 params.range.to_seq must be a whole number
 			- audit.read limit:0 -> -32602 params.limit`,
 		"filters": `
-			- audit.read filter:{method:"m", from:$A, task_id:"t", outcome:"refused", unknown:1} -> Filter:{Method:"m", Sender:$A, TaskID:"t", Outcome:"refused"}
+			- audit.read filter:{method:"m", from:$A, task_id:"t", outcome:"refused", unknown:1} -> Filter:{Method:"m", From:$A, TaskID:"t", Outcome:"refused"}
 			- audit.read filter:{ts_range:{from:"2026-01-01T00:00:00Z", to:""}} -> Filter:{Since:"2026-01-01T00:00:00Z", Until:"0001-01-01T00:00:00Z"}
 			- audit.read filter:{ts_range:{to:"noon"}} -> -32602 params.filter.ts_range.to must be an RFC 3339 time
 			- audit.read filter:{outcome:"denied"} -> -32602 filter.outcome

@@ -2,9 +2,11 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -82,9 +84,12 @@ func (r *rig) play(ctx context.Context, s scenario, prefix string, duration time
 	if err != nil {
 		return figures{}, 0, err
 	}
+	before, miscount := r.entries(ctx)
 	f, err := l.run(ctx)
-	if left := stillWaiting(); err == nil && left != s.waiters {
-		err = fmt.Errorf("only %d of %d waiters waited throughout", left, s.waiters)
+	left := stillWaiting()
+	after, failure := r.entries(ctx)
+	if err = errors.Join(err, miscount, failure); err == nil && (left != s.waiters || after-before != f.calls) {
+		err = fmt.Errorf("%d calls made %d entries, and %d of %d waiters waited throughout", f.calls, after-before, left, s.waiters)
 	}
 	return f, 0, err
 }
@@ -100,7 +105,7 @@ func (l load) startWaiters(ctx context.Context, count int) (finish func() int, _
 			checks.Go(func() {
 				defer conn.Close()
 				_ = conn.SetReadDeadline(time.Now().Add(100 * time.Millisecond))
-				if answer, err := io.ReadAll(conn); len(answer) == 0 && err != nil {
+				if answer, err := io.ReadAll(conn); len(answer) == 0 && errors.Is(err, os.ErrDeadlineExceeded) {
 					mu.Lock()
 					defer mu.Unlock()
 					waiting++

@@ -184,9 +184,9 @@ func (r *rig) verifyOffline(ctx context.Context, export string) error {
 	if err := verifier.Start(); err != nil {
 		return err
 	}
-	memory := wait(verifier)
-	if !verifier.ProcessState.Success() {
-		return fmt.Errorf("chapd verify log: %s", &output)
+	memory, err := wait(verifier)
+	if err != nil {
+		return fmt.Errorf("chapd verify log: %w\n%s", err, &output)
 	}
 	fmt.Printf("| `chapd verify log` on the export, rules replayed | %.1f s, %.0f MB of memory |\n", time.Since(start).Seconds(), memory)
 	return nil

@@ -46,6 +46,7 @@ type load struct {
 }
 
 type figures struct {
+	calls    int
 	rate     float64 // calls a second
 	p50, p99 time.Duration
 }
@@ -102,7 +103,7 @@ func (l load) run(ctx context.Context) (figures, error) {
 		all = append(all, c.latencies...)
 	}
 	slices.Sort(all)
-	return figures{float64(len(all)) / elapsed.Seconds(), all[len(all)/2], all[len(all)*99/100]}, nil
+	return figures{len(all), float64(len(all)) / elapsed.Seconds(), all[len(all)/2], all[len(all)*99/100]}, nil
 }
 
 // A caller is one keep-alive connection. It writes requests by hand, because it

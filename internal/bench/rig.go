@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"net/http"
 	"net/url"
@@ -52,6 +53,15 @@ func (r *rig) program(ctx context.Context, name string, args ...string) ([]byte,
 func (r *rig) sql(ctx context.Context, statement string) error {
 	_, err := r.program(ctx, "psql", "--no-psqlrc", "--quiet", "--command", statement)
 	return err
+}
+
+// entries counts the entries of all workspaces.
+func (r *rig) entries(ctx context.Context) (int, error) {
+	output, err := r.program(ctx, "psql", "--no-psqlrc", "--tuples-only", "--command", "SELECT sum(size) FROM workspaces")
+	if err != nil {
+		return 0, err
+	}
+	return strconv.Atoi(strings.TrimSpace(string(output)))
 }
 
 var tps = regexp.MustCompile(`tps = ([0-9.]+)`)
@@ -105,29 +115,37 @@ func (r *rig) serve(ctx context.Context) (*server, error) {
 
 // stop ends the server, and returns its peak memory.
 func (s *server) stop() (megabytes float64) {
+	megabytes = peak(s.process)
 	_ = s.process.Process.Signal(syscall.SIGTERM)
-	return wait(s.process)
+	_ = s.process.Wait() // what it answered has been checked
+	return megabytes
 }
 
 var highWater = regexp.MustCompile(`VmHWM:\s+(\d+) kB`)
 
-// wait waits for a process to end, and returns its peak resident memory. It
-// samples /proc because rusage would count the memory of the parent that forked it.
-func wait(process *exec.Cmd) (megabytes float64) {
-	done := make(chan struct{})
-	go func() {
-		_ = process.Wait() // its ProcessState tells how it ended
-		close(done)
-	}()
-	for {
-		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", process.Process.Pid))
-		if match := highWater.FindSubmatch(status); match != nil {
-			kilobytes, _ := strconv.ParseFloat(string(match[1]), 64)
-			megabytes = kilobytes * 1024 / 1e6
+// peak returns a running process's peak resident memory, or NaN. It reads /proc
+// because rusage would count the memory of the parent that forked it.
+func peak(process *exec.Cmd) (megabytes float64) {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", process.Process.Pid))
+	match := highWater.FindSubmatch(status)
+	if match == nil {
+		return math.NaN()
+	}
+	kilobytes, _ := strconv.ParseFloat(string(match[1]), 64)
+	return kilobytes * 1024 / 1e6
+}
+
+// wait waits for a process to end, and returns the last peak that it saw.
+func wait(process *exec.Cmd) (megabytes float64, _ error) {
+	done := make(chan error, 1)
+	go func() { done <- process.Wait() }()
+	for megabytes = math.NaN(); ; {
+		if now := peak(process); !math.IsNaN(now) {
+			megabytes = now
 		}
 		select {
-		case <-done:
-			return megabytes
+		case err := <-done:
+			return megabytes, err
 		case <-time.After(20 * time.Millisecond):
 		}
 	}

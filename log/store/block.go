@@ -22,7 +22,7 @@ const (
 // method, in order or in reverse.
 func stretches(ctx context.Context, db DB, workspace string, f log.Filter, reverse bool) iter.Seq2[log.Filter, error] {
 	return func(yield func(log.Filter, error) bool) {
-		if f.TaskID != "" || f.Sender+f.Method == "" {
+		if f.TaskID != "" || f.From+f.Method == "" {
 			yield(f, nil)
 			return
 		}
@@ -71,6 +71,6 @@ func candidateBlocks(ctx context.Context, db DB, workspace string, f log.Filter,
 			ORDER BY first_seq %[1]s LIMIT $6)
 			UNION ALL SELECT size - size %% %[2]d FROM workspaces WHERE workspace = $1
 		) candidates WHERE first_seq > $4 AND first_seq < $5 ORDER BY first_seq %[1]s LIMIT $6`, direction, blockSize),
-		workspace, indexed(cmp.Or(f.Sender, f.Method)), indexed(cmp.Or(f.Method, f.Sender)), f.FromSeq-blockSize, f.ToSeq, blocksAtOnce)
+		workspace, indexed(cmp.Or(f.From, f.Method)), indexed(cmp.Or(f.Method, f.From)), f.FromSeq-blockSize, f.ToSeq, blocksAtOnce)
 	return firsts, err
 }

@@ -61,7 +61,7 @@ func conditions(workspace string, f log.Filter) (where string, args []any) {
 		args = append(args, arg)
 		where += " AND " + fmt.Sprintf(condition, len(args))
 	}
-	for _, name := range []struct{ column, value string }{{"task_id", f.TaskID}, {"sender", f.Sender}, {"method", f.Method}} {
+	for _, name := range []struct{ column, value string }{{"task_id", f.TaskID}, {"sender", f.From}, {"method", f.Method}} {
 		if name.value != "" {
 			add(name.column+" = $%d", indexed(name.value))
 		}

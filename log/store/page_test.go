@@ -33,11 +33,11 @@ func TestFiltersSkipOnlyBlocksWithNoMatch(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, span := range [][2]int64{{0, 50000}, {256, 49920}, {255, 30101}, {49930, 50000}} {
-		for _, f := range []log.Filter{{Sender: "few"}, {Sender: "many"}, {Sender: "none"}, {Method: "rare"}, {Sender: "many", Method: "rare"}, {Sender: "rare"}} {
+		for _, f := range []log.Filter{{From: "few"}, {From: "many"}, {From: "none"}, {Method: "rare"}, {From: "many", Method: "rare"}, {From: "rare"}} {
 			f.FromSeq, f.ToSeq = span[0], span[1]
-			t.Run(fmt.Sprint(f.Sender, "/", f.Method, span), func(t *testing.T) {
+			t.Run(fmt.Sprint(f.From, "/", f.Method, span), func(t *testing.T) {
 				rows, _ := pool.Query(t.Context(), `SELECT seq FROM entries WHERE seq >= $1 AND seq < $2 AND $3 IN ('', sender) AND $4 IN ('', method) ORDER BY seq`,
-					f.FromSeq, f.ToSeq, f.Sender, f.Method)
+					f.FromSeq, f.ToSeq, f.From, f.Method)
 				want, err := pgx.CollectRows(rows, pgx.RowTo[int64])
 				if err != nil {
 					t.Fatal(err)
