@@ -11,6 +11,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/mod/sumdb/tlog"
 
 	"github.com/chapd/chapd/coordinator/rules"
@@ -42,13 +43,15 @@ func (c *Coordinator) registerLogKey(ctx context.Context) error {
 
 // sign signs the workspace's head.
 func (c *Coordinator) sign(ctx context.Context, workspace string) (proof.Checkpoint, string, error) {
-	checkpoint, signed, err := c.notary.Sign(workspace, store.Hashes(ctx, c.pool, workspace), func() (proof.Tree, bool, error) {
+	checkpoint, signed, err := c.notary.Sign(workspace, store.Hashes(ctx, c.pool, workspace), func(signed int64) (proof.Tree, bool, error) {
 		h, err := c.head(ctx, workspace)
 		if errors.Is(err, ErrNotFound) {
 			// A restore may have lost the whole workspace.
 			if fork := c.notary.Vouch(workspace, &proof.Tree{}, nil); fork != nil {
 				err = fork
 			}
+		} else if err == nil && h.Size > signed {
+			err = c.awaitStandby(ctx, workspace, h)
 		}
 		if err != nil {
 			return proof.Tree{}, false, err
@@ -61,6 +64,25 @@ func (c *Coordinator) sign(ctx context.Context, workspace string) (proof.Checkpo
 		err = failure(ErrConflict, "%v", fork)
 	}
 	return checkpoint, signed, err
+}
+
+// awaitStandby returns once any synchronous standby has the head. A head can be
+// read before that, and to sign one that a failover then loses would freeze the workspace.
+func (c *Coordinator) awaitStandby(ctx context.Context, workspace string, h head) error {
+	ctx, cancel := context.WithTimeout(ctx, attemptLimit)
+	defer cancel()
+	return c.pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
+		var standbys string
+		if err := conn.QueryRow(ctx, `SELECT current_setting('synchronous_standby_names')`).Scan(&standbys); err != nil || standbys == "" {
+			return err
+		}
+		last := change{id: h.batch, lastWorkspace: workspace, lastSeq: h.Size - 1}
+		held, err := last.confirm(ctx, conn.Conn())
+		if err == nil && !held {
+			err = errors.New("the head to be signed is not in the log")
+		}
+		return err
+	})
 }
 
 // Checkpoint returns a signed checkpoint of the head, with the cosignatures gathered for it.

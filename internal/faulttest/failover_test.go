@@ -2,6 +2,7 @@ package faulttest
 
 import (
 	"fmt"
+	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -116,4 +117,23 @@ func TestCommitThatTheStandbyLacksIsNotReplayed(t *testing.T) {
 	p.failOver()
 	p.expectNew(create, pending)
 	p.audit(p.server)
+}
+
+// Were it signed, the failover would freeze a workspace that has lost nothing acknowledged.
+func TestCommitThatTheStandbyLacksIsNotSigned(t *testing.T) {
+	p := newPair(t)
+	w := p.open(p.other, "shop")
+	checkpoint := func() int {
+		status, _ := get(p.server, w.path()+"/checkpoint")
+		return status
+	}
+	if status := checkpoint(); status != http.StatusOK {
+		t.Fatalf("with a standby, the checkpoint got %d", status)
+	}
+	p.strand(w.create("lost"))
+	signing := background(checkpoint)
+	await(t, "the signer to wait for the standby", func() bool { return len(signing) > 0 || p.db.count(waitingForStandby) > 0 })
+	p.failOver()
+	receive(t, "the checkpoint", signing)
+	await(t, "a checkpoint from the new primary", func() bool { return checkpoint() == http.StatusOK })
 }

@@ -131,8 +131,9 @@ func extends(workspace string, tree *proof.Tree, last proof.Checkpoint, hashes t
 
 // Sign returns a signed checkpoint of the tree that latest gives, once the
 // checkpoint is on disk. latest runs under the notary's lock, so that a tree
-// which was merely read too early is not taken for a fork.
-func (n *Notary) Sign(workspace string, hashes tlog.HashReader, latest func() (tree proof.Tree, imported bool, err error)) (proof.Checkpoint, string, error) {
+// which was merely read too early is not taken for a fork. It is told the size
+// that was signed last.
+func (n *Notary) Sign(workspace string, hashes tlog.HashReader, latest func(signed int64) (tree proof.Tree, imported bool, err error)) (proof.Checkpoint, string, error) {
 	unlock, err := n.lock(workspace)
 	if err != nil {
 		return proof.Checkpoint{}, "", err
@@ -142,7 +143,7 @@ func (n *Notary) Sign(workspace string, hashes tlog.HashReader, latest func() (t
 	if err != nil {
 		return proof.Checkpoint{}, "", err
 	}
-	tree, imported, err := latest()
+	tree, imported, err := latest(last.Size)
 	if err == nil {
 		err = n.judge(workspace, &tree, last, hashes)
 	}

@@ -245,6 +245,7 @@ func TestAProofCostsTheSameQueriesInAnyLog(t *testing.T) {
 	agent := newWorkspace(t, chapdtest.ServeOn(t, tap.lead(t, pgtest.URL(t))), workspace)
 	get(t, agent, "W/checkpoint")
 	// The entry, the head, the hashes back to the last checkpoint, cosignatures, and the path.
+	// A sixth, which names no workspace, asks whether there is a standby.
 	const want = 5
 	for _, writers := range []int{1, 30} {
 		var writing sync.WaitGroup
