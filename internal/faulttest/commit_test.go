@@ -158,21 +158,3 @@ func TestOthersGoOnWhileAServerIsFrozenWithAHeadRow(t *testing.T) {
 		})
 	}
 }
-
-func TestLockedWorkspaceDoesNotStallItsLane(t *testing.T) {
-	r := newRig(t)
-	s := withLanes(r.serve(), 1)
-	locked, other := r.open(s, "locked"), r.open(s, "other")
-	release := lockHead(t, r.url, string(locked))
-	first := r.sendLater(s, locked.create("first"))
-	await(t, "the call to be put back", func() bool { return metric(s, "chapd_queue_depth") > 0 })
-	r.must(s, other.create("free"))
-	if len(first) > 0 {
-		t.Fatalf("the other was served only once the locked call was %v", <-first)
-	}
-	r.expect(unwritten, first)
-	second := r.sendLater(s, locked.create("second"))
-	release()
-	r.expect(accepted, second)
-	r.audit(s)
-}

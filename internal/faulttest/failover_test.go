@@ -136,4 +136,45 @@ func TestCommitThatTheStandbyLacksIsNotSigned(t *testing.T) {
 	p.failOver()
 	receive(t, "the checkpoint", signing)
 	await(t, "a checkpoint from the new primary", func() bool { return checkpoint() == http.StatusOK })
+	p.audit(p.server)
+}
+
+// The batch is sent again after the failover, for the sake of its new entry.
+func TestBatchThatOutlivesAFailoverIsJudgedAgain(t *testing.T) {
+	p := newPair(t)
+	withLanes(p.server, 1)
+	resent, fresh := p.open(p.other, "resent").create("order").withKey("once"), p.open(p.other, "fresh").create("order").withKey("once")
+	p.strand(resent)
+
+	// The lane waits in a call that writes nothing, so that the next two share a batch.
+	gate := connect(t, p.primary.URL())
+	gate.exec("BEGIN; LOCK records")
+	p.sendLater(p.server, workspace("none").create("order"))
+	p.db.awaitBlocked("fetch_records")
+	first, second := p.sendLater(p.server, resent), p.sendLater(p.server, fresh)
+	await(t, "the calls to queue", func() bool { return metric(p.server, "chapd_queue_depth") >= 2 })
+	gate.close()
+
+	p.awaitCommit()
+	p.failOver()
+	p.expectNew(resent, first)
+	p.expectNew(fresh, second)
+	p.audit(p.server)
+}
+
+func TestServerForgetsWhatAFailoverUndid(t *testing.T) {
+	p := newPair(t)
+	w := p.open(p.other, "shop")
+	task := p.submit(p.other, w)
+	p.must(p.server, w.create("so that it remembers the head, and not the task"))
+	p.strand(w.approve(ann, task, "draft"))
+	pending := p.sendLater(p.server, w.approve(bea, task, "draft"))
+	p.awaitCommit()
+	p.primary.Crash()
+	p.expect(unwritten, pending)
+	p.failOver()
+	time.Sleep(10 * time.Second) // for as long as a lane goes on locking, and reads what it needs anew
+	approve := w.approve(bea, task, "draft")
+	p.expectNew(approve, p.sendLater(p.server, approve))
+	p.audit(p.server)
 }

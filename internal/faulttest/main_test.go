@@ -94,6 +94,14 @@ func (s session) count(from string) (n int) {
 	return n
 }
 
+// awaitBlocked returns once a statement that holds the text waits for a lock.
+func (s session) awaitBlocked(text string) {
+	s.t.Helper()
+	await(s.t, text+" to wait for a lock", func() bool {
+		return s.count("pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock' AND query ~ '"+text+"'") > 0
+	})
+}
+
 // lockHead holds a workspace's head row until release is called.
 func lockHead(t *testing.T, url, workspace string) (release func()) {
 	t.Helper()
