@@ -11,7 +11,6 @@ import (
 
 	"github.com/chapd/chapd/coordinator"
 	"github.com/chapd/chapd/coordinator/rules"
-	"github.com/chapd/chapd/log"
 )
 
 func (s *Server) describe(w http.ResponseWriter, r *request) error {
@@ -126,16 +125,5 @@ func (s *Server) deliberations(w http.ResponseWriter, r *request) error {
 	q := r.query()
 	return s.sendPage(w, q, "deliberations", false, func(p coordinator.Paging, _ *listing) (*coordinator.Page, error) {
 		return s.coordinator.Deliberations(r.Context(), r.workspace, q.Get("participant"), p)
-	})
-}
-
-func (s *Server) entries(w http.ResponseWriter, r *request) error {
-	q := r.query()
-	filter := log.Filter{
-		Method: q.Get("method"), From: q.Get("from"), TaskID: q.Get("task_id"),
-		Outcome: q.oneOf("outcome", q.Get("outcome"), "accepted", "refused"),
-	}
-	return s.sendPage(w, q, "entries", true, func(p coordinator.Paging, _ *listing) (*coordinator.Page, error) {
-		return s.coordinator.Timeline(r.Context(), r.workspace, filter, p)
 	})
 }

@@ -94,6 +94,25 @@ func TestPageOfLargeDraftsEndsEarly(t *testing.T) {
 	sameList(t, "entries", seqs, []int{13, 11, 9, 7, 5})
 }
 
+func TestATasksEntriesStartWithItsCreation(t *testing.T) {
+	w := found(t, serve(t), "shop")
+	task, idle := w.create("k", "1"), w.create("k", "2")
+	w.approve(ann, w.request(task, "1"))
+	for query, want := range map[string][]int{
+		task: {4, 6, 7}, idle: {5}, "tsk_none": nil, task + "&outcome=refused": nil,
+		task + "&from=" + ann: {7}, task + "&from=" + bot: {4, 6}, task + "&method=task.create": {4},
+	} {
+		for order, want := range map[string][]int{"oldest": want, "newest": reversed(want)} {
+			for limit := 1; limit <= 4; limit++ {
+				query := fmt.Sprintf("task_id=%s&order=%s&limit=%d", query, order, limit)
+				got, count := pages[int](w, "entries", query, "seq")
+				sameList(t, query, got, want)
+				same(t, "pages of "+query, count, max(1, (len(want)+limit-1)/limit))
+			}
+		}
+	}
+}
+
 func TestViewsDoNotWalkTheLog(t *testing.T) {
 	const earlier = 200
 	w := found(t, serve(t), "shop")

@@ -21,7 +21,7 @@ type logCommand struct {
 	clientFlags
 	Method string `help:"Only calls of this method, such as decide.approve."`
 	From   string `placeholder:"URI" help:"Only this participant's calls."`
-	Task   string `placeholder:"ID" help:"Only calls that name this task, which its task.create does not."`
+	Task   string `placeholder:"ID" help:"Only this task's entries."`
 	Last   *uint  `short:"n" placeholder:"N" help:"Start with the last N entries, not the first."`
 	Follow bool   `short:"f" help:"Go on printing entries as they are logged."`
 	JSON   bool   `name:"json" help:"Print each entry whole, as a line of JSON. A decision has its TRACE reference."`

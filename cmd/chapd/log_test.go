@@ -16,7 +16,7 @@ func TestLogFilters(t *testing.T) {
 	ann.expect(0, "Rejected", "", "reject", first, "-m", "no\n   9  forged")
 	for want, args := range map[string][]string{
 		"0 1 2 3 4 5 6": {},
-		"5":             {"--task", second},
+		"4 5":           {"--task", second},
 		"0 6":           {"--from", "human:ann"},
 		"2 4":           {"--method", "task.create"},
 		"5 6":           {"-n", "2"},
@@ -58,6 +58,7 @@ func TestLogFollows(t *testing.T) {
 			t.Fatalf("want %s, got %q", method, lines.Text())
 		}
 	}
+	next("task.create")
 	next("task.complete")
 	bot.submit(`2`)
 	ann.expect(0, "Approved", "", "approve", id)

@@ -21,6 +21,8 @@ type TaskView struct {
 	CreatedAt string         `json:"created_at"`
 	UpdatedAt string         `json:"updated_at"`
 	Input     jsontext.Value `json:"input"`
+	// Seq is the entry that created the task.
+	Seq int64 `json:"seq"`
 	// Output is null until the work is released.
 	Output jsontext.Value `json:"output"`
 	// Artefact is the draft of the latest round of review.
@@ -125,7 +127,7 @@ func ViewTask(state State, data []byte, f TaskFilter) (*TaskView, error) {
 	}
 	view := &TaskView{
 		TaskID: t.ID, Kind: t.Kind, State: t.State, Assignee: t.Assignee, Mode: t.Mode,
-		CreatedAt: t.CreatedAt.String(), Input: inputOf(r.entry(t.Seq)),
+		CreatedAt: t.CreatedAt.String(), Seq: t.Seq, Input: inputOf(r.entry(t.Seq)),
 	}
 	for _, step := range t.History {
 		view.UpdatedAt = step.At.String()
