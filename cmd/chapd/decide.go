@@ -13,6 +13,7 @@ import (
 
 	"github.com/chapd/chapd/coordinator/rules"
 	"github.com/chapd/chapd/internal/plain"
+	"github.com/chapd/chapd/internal/render"
 	"github.com/chapd/chapd/log"
 	"github.com/chapd/chapd/rpc/client"
 )
@@ -82,7 +83,7 @@ func checkUnderReview(task *shownTask) error {
 	var decided string
 	if task.Review != nil {
 		for _, d := range task.Review.Decisions {
-			decided += fmt.Sprintf("; %s by %s", d.Kind, d.Reviewer)
+			decided += "; " + render.Verdict(d)
 		}
 	}
 	return errors.New(plain.Line(fmt.Sprintf("the task is %s, not under review%s", task.State, decided)))

@@ -114,7 +114,7 @@ func TestApprovePrintsWhatItDecides(t *testing.T) {
 			}
 		}
 	}
-	ann.expect(1, "completed, not under review; approve by human:ann", "", "reject", id)
+	ann.expect(1, "completed, not under review; human:ann approved", "", "reject", id)
 	ann.expect(0, `"rel":"approval-outcome"`, "", "show", id, "--json")
 	ann.expect(1, "404", "", "show", "tsk_none")
 }

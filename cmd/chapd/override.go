@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"runtime"
 
 	"github.com/chapd/chapd/internal/number"
 	"github.com/chapd/chapd/internal/patch"
@@ -83,9 +82,6 @@ func (d *decision) overrideInEditor(ctx context.Context) error {
 // arguments. An interrupt is the editor's to handle.
 func runEditor(editor, file string) error {
 	command := exec.Command("sh", "-c", editor+` "$1"`, "sh", file)
-	if runtime.GOOS == "windows" {
-		command = exec.Command("cmd", "/c", editor, file)
-	}
 	command.Stdin, command.Stdout, command.Stderr = os.Stdin, os.Stderr, os.Stderr
 	if err := command.Run(); err != nil {
 		return fmt.Errorf("editor %q: %w", editor, err)

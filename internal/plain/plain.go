@@ -8,12 +8,19 @@ import (
 	"unicode/utf16"
 )
 
-// Line returns text with every control, invisible and direction-changing
-// character written as a \u escape. JSON stays JSON, with the same value.
+const blankBraille = '\u2800'
+
+// Hidden reports whether r is a control, invisible or direction-changing character.
+func Hidden(r rune) bool {
+	return !unicode.IsPrint(r) || r == blankBraille || unicode.In(r, unicode.Other_Default_Ignorable_Code_Point, unicode.Variation_Selector)
+}
+
+// Line returns text with every [Hidden] character written as a \u escape.
+// JSON stays JSON, with the same value.
 func Line(text string) string {
 	var out strings.Builder
 	for _, r := range text {
-		if unicode.IsPrint(r) && !unicode.In(r, unicode.Other_Default_Ignorable_Code_Point, unicode.Variation_Selector) {
+		if !Hidden(r) {
 			out.WriteRune(r)
 			continue
 		}

@@ -12,6 +12,7 @@ func TestLine(t *testing.T) {
 		"\u009b\u0085\u2028":       `\u009b\u0085\u2028`,
 		"pay\u200bee\u202e\u2066":  `pay\u200bee\u202e\u2066`,
 		"\u00a0\u00ad\u3164\ufe0f": `\u00a0\u00ad\u3164\ufe0f`,
+		"a\u2800b":                 `a\u2800b`,
 		"\U000e0041":               `\udb40\udc41`,
 		"\x9b":                     "\ufffd",
 	} {

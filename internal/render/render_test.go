@@ -40,6 +40,14 @@ func TestValues(t *testing.T) {
 	}
 }
 
+func TestTextThatLooksLikeAnEscapeIsNotCounted(t *testing.T) {
+	for draft, want := range map[string]int{`"C:\\u0041\n"`: 0, `["a\r\nb"]`: 1, `{"\u200b":"\\u200b\n\u200b"}`: 2} {
+		if got := countHidden([]byte(draft)); got != want {
+			t.Errorf("%s holds %d hidden characters, want %d", draft, got, want)
+		}
+	}
+}
+
 func TestLongLinesFoldUnderAMark(t *testing.T) {
 	for _, padding := range []string{" ", "x", "語", "word "} {
 		draft := `{"note":"` + strings.Repeat(padding, 300) + `amount: 1"}`
@@ -98,7 +106,7 @@ func TestNoFieldReachesTheTerminalRaw(t *testing.T) {
 			t.Errorf("unsafe line %q", line)
 		}
 	}
-	if !strings.Contains(out.String(), "invisible or control character") || !strings.Contains(out.String(), log.Digest(object).String()) {
+	if !strings.Contains(out.String(), "written as escapes: 6") || !strings.Contains(out.String(), log.Digest(object).String()) {
 		t.Errorf("the note or the digest is missing:\n%s", &out)
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/chapd/chapd/coordinator/rules"
-	"github.com/chapd/chapd/internal/plain"
 	"github.com/chapd/chapd/internal/rawjson"
 	"github.com/chapd/chapd/log"
 )
@@ -45,13 +44,13 @@ func (p *Page) Task(t *rules.TaskView, link string) error {
 		return p.out.Flush()
 	}
 	p.section("Draft "+log.Digest(t.Artefact).String(), t.Artefact)
-	if draft := string(t.Artefact); plain.Line(draft) != draft || strings.Contains(draft, `\u00`) {
-		p.line("", `Note: each \uXXXX above stands for an invisible or control character.`)
+	if n := countHidden(t.Artefact); n > 0 {
+		p.line("", fmt.Sprintf("Invisible or control characters in the draft, written as escapes: %d", n))
 	}
 	edited := false
 	for _, d := range round.Decisions {
 		p.line("", "")
-		p.line("", fmt.Sprintf("%s by %s, %s", verb(d), d.Reviewer, clock(d.TS)))
+		p.line("", Verdict(d)+", "+clock(d.TS))
 		p.text(step, cmp.Or(d.Rationale, d.Comment))
 		edited = d.Kind == "override"
 	}
@@ -82,12 +81,13 @@ func (p *Page) section(title string, canonical []byte) {
 	p.value(step, "", Unwrapped(canonical))
 }
 
-func verb(d rules.DecisionView) string {
+// Verdict says who decided, and how. It is not escaped.
+func Verdict(d rules.DecisionView) string {
 	if d.RequestRevision {
-		return "Sent back for revision"
+		return d.Reviewer + " asked for a revision"
 	}
-	verbs := map[string]string{"approve": "Approved", "reject": "Rejected", "override": "Approved with edits", "abstain": "Passed over"}
-	return cmp.Or(verbs[d.Kind], d.Kind)
+	verbs := map[string]string{"approve": "approved", "reject": "rejected", "override": "approved with edits", "abstain": "abstained"}
+	return d.Reviewer + " " + cmp.Or(verbs[d.Kind], d.Kind)
 }
 
 func tally(round *rules.RoundView) string {

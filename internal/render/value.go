@@ -12,6 +12,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/chapd/chapd/internal/number"
+	"github.com/chapd/chapd/internal/plain"
 	"github.com/chapd/chapd/internal/rawjson"
 )
 
@@ -40,6 +41,20 @@ func items(value jsontext.Value) (array []jsontext.Value) {
 		return nil
 	}
 	return array
+}
+
+// countHidden counts in a value's strings and names, line feeds aside. The count
+// tells the escape of a character from text that only looks like one.
+func countHidden(value []byte) (n int) {
+	in := jsontext.NewDecoder(bytes.NewReader(value))
+	for token, err := in.ReadToken(); err == nil; token, err = in.ReadToken() {
+		for _, r := range token.String() {
+			if r != '\n' && plain.Hidden(r) {
+				n++
+			}
+		}
+	}
+	return n
 }
 
 var bareName = regexp.MustCompile(`^[\pL_$][\pL\pN_$-]*$`)
