@@ -70,7 +70,8 @@ func TestSubmitRefusesBadInput(t *testing.T) {
 		"quorum:<n>":           {`1`, "--rule", "most"},
 		"needs more reviewers": {`1`, "--rule", "quorum:2"},
 		"could never review":   {`1`, "--reviewer", "ann@example.org"},
-		"nobody could review":  {`1`, "-w", "empty"},
+		"nobody could review":  {`1`, "--as", "human:ann"},
+		"check its name":       {`1`, "-w", "typo"},
 		"sent back":            {`2`, "--revises", id},
 		"who alone":            {`2`, "--revises", id, "--as", "agent:other"},
 	} {
@@ -81,4 +82,9 @@ func TestSubmitRefusesBadInput(t *testing.T) {
 	if workspace, err := ann.api.Describe(t.Context()); err != nil || workspace.TaskCount != 1 {
 		t.Errorf("a refused draft left a task: %+v, %v", workspace, err)
 	}
+	ann.expect(1, "does not exist", "", "inbox", "-w", "typo")
+	ann.expect(1, `"" is not a task's id`, "", "approve", "")
+
+	ann.expect(0, "strict", "", "call", "workspace.create", `{"review_rule":"quorum:2"}`, "-w", "strict")
+	bot.expect(2, "quorum:2 needs more reviewers", `1`, "submit", "-w", "strict", "--reviewer", "human:ann")
 }

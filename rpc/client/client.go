@@ -23,8 +23,7 @@ import (
 	"github.com/chapd/chapd/log/jwk"
 )
 
-// DefaultServer is where chapd listens unless told otherwise.
-const DefaultServer = "http://127.0.0.1:8080"
+const defaultServer = "http://127.0.0.1:8080"
 
 // maxAnswer bounds an answer that is read whole. Long ones can be streamed.
 const maxAnswer = 256 << 20
@@ -32,7 +31,7 @@ const maxAnswer = 256 << 20
 // A Client is one participant's view of one workspace. It is safe for
 // concurrent use while its fields stay unchanged.
 type Client struct {
-	// Server is the server's URL; empty means [DefaultServer].
+	// Server is the server's URL; empty means http://127.0.0.1:8080.
 	Server    string
 	Workspace string
 	// As is the participant's URI, such as "agent:refund-bot". Readers may leave it empty.
@@ -99,7 +98,7 @@ func (c *Client) Call(ctx context.Context, method string, params, result any) er
 	case answer.Error != nil:
 		return answer.Error
 	case answer.Result == nil:
-		return fmt.Errorf("%s did not answer in JSON-RPC: is it a chapd server?", c.server())
+		return c.notChapd()
 	case result == nil:
 		return nil
 	}
@@ -127,6 +126,10 @@ func (c *Client) Stream(ctx context.Context, method string, params any, w *jsont
 			return cmp.Or[error](json.UnmarshalDecode(in, refusal), refusal)
 		}
 	}
+	return c.notChapd()
+}
+
+func (c *Client) notChapd() error {
 	return fmt.Errorf("%s did not answer in JSON-RPC: is it a chapd server?", c.server())
 }
 
@@ -185,13 +188,13 @@ func canonicalParams(params any) ([]byte, error) {
 }
 
 func (c *Client) server() string {
-	return strings.TrimSuffix(strings.TrimSuffix(cmp.Or(c.Server, DefaultServer), "/"), "/chap")
+	return strings.TrimSuffix(strings.TrimSuffix(cmp.Or(c.Server, defaultServer), "/"), "/chap")
 }
 
 func (c *Client) header() http.Header {
 	header := http.Header{}
 	if c.Token != "" {
-		header.Set("Authorization", "Bearer "+c.Token)
+		header.Set("Authorization", "Bearer "+strings.TrimSpace(c.Token)) // one read from a file ends in a line break
 	}
 	return header
 }

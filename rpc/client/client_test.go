@@ -150,7 +150,7 @@ func TestTokens(t *testing.T) {
 	check(t, admin.Call(ctx, "workspace.create", nil, nil))
 	token, err := admin.CreateToken(ctx, client.Token{Participant: "agent:bot"})
 	check(t, err)
-	bot := joined(t, &client.Client{Server: server.URL, Workspace: "shop", As: "agent:bot", Token: token.Secret})
+	bot := joined(t, &client.Client{Server: server.URL, Workspace: "shop", As: "agent:bot", Token: token.Secret + "\r\n"})
 	if who, err := bot.WhoAmI(ctx); err != nil || who != (client.Identity{Role: "participant", Workspace: "shop", Participant: "agent:bot"}) {
 		t.Errorf("WhoAmI: %+v, %v", who, err)
 	}

@@ -5,11 +5,13 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"iter"
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 
 	"github.com/go-json-experiment/json"
 
@@ -48,7 +50,14 @@ func (c *Client) Describe(ctx context.Context) (*rules.Descriptor, error) {
 
 // Task returns a task as it stands.
 func (c *Client) Task(ctx context.Context, id string) (*rules.TaskView, error) {
-	return fetch[rules.TaskView](ctx, c, http.MethodGet, "/api/tasks/"+url.PathEscape(id), nil)
+	return c.task(ctx, id, "")
+}
+
+func (c *Client) task(ctx context.Context, id, query string) (*rules.TaskView, error) {
+	if strings.Trim(id, ".") == "" { // it would name another route
+		return nil, fmt.Errorf("%q is not a task's id", id)
+	}
+	return fetch[rules.TaskView](ctx, c, http.MethodGet, "/api/tasks/"+url.PathEscape(id)+query, nil)
 }
 
 // Wait returns a task once it is no longer under review or paused. It waits
@@ -56,7 +65,7 @@ func (c *Client) Task(ctx context.Context, id string) (*rules.TaskView, error) {
 func (c *Client) Wait(ctx context.Context, id string) (task *rules.TaskView, err error) {
 	for err == nil && (task == nil || task.Undecided()) {
 		err = retry(ctx, forever, func(ctx context.Context) (err error) {
-			task, err = fetch[rules.TaskView](ctx, c, http.MethodGet, "/api/tasks/"+url.PathEscape(id)+"?wait=30s", nil)
+			task, err = c.task(ctx, id, "?wait=30s")
 			return err
 		})
 	}

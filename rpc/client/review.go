@@ -21,6 +21,8 @@ import (
 const (
 	// firstContact is short, so that a wrong address is an error and not a wait.
 	firstContact = 3 * time.Second
+	// withdrawLimit is how long a caller that has given up waits to take its draft back.
+	withdrawLimit = 10 * time.Second
 	// deadlineGrace lets word arrive of an approval that was just in time.
 	deadlineGrace = time.Second
 )
@@ -28,7 +30,9 @@ const (
 // Join makes the client's participant a member, with its key, unless it is one
 // already, and returns the workspace's descriptor. Like any first join, it
 // creates a workspace that does not exist.
-func (c *Client) Join(ctx context.Context) (workspace *rules.Descriptor, _ error) {
+func (c *Client) Join(ctx context.Context) (*rules.Descriptor, error) { return c.join(ctx, true) }
+
+func (c *Client) join(ctx context.Context, mayCreate bool) (workspace *rules.Descriptor, _ error) {
 	if err := rules.CheckParticipant(c.As); err != nil {
 		return nil, errors.New(`a participant's URI is needed, such as "agent:refund-bot" or "human:ann@example.org"`)
 	}
@@ -37,7 +41,11 @@ func (c *Client) Join(ctx context.Context) (workspace *rules.Descriptor, _ error
 		return err
 	}
 	err := retry(ctx, firstContact, describe)
-	if failure, ok := errors.AsType[*HTTPError](err); err != nil && (!ok || failure.Status != http.StatusNotFound) {
+	failure, ok := errors.AsType[*HTTPError](err)
+	switch missing := ok && failure.Status == http.StatusNotFound; {
+	case missing && !mayCreate:
+		return nil, fmt.Errorf("workspace %q does not exist: check its name, or have a reviewer start it (chapd inbox --create)", c.Workspace)
+	case !missing && err != nil:
 		return nil, err
 	}
 	if workspace != nil && slices.ContainsFunc(workspace.Members, func(m rules.MemberView) bool { return m.URI == c.As }) {
@@ -91,7 +99,8 @@ func (c *Client) Submit(ctx context.Context, d Draft) (taskID string, _ error) {
 			return "", fmt.Errorf("%q could never review this draft: name another participant, such as human:ann@example.org", uri)
 		}
 	}
-	workspace, err := c.Join(ctx)
+	// A workspace is for good, so none is created for a draft that it could not take.
+	workspace, err := c.join(ctx, len(d.Reviewers) > 0 && d.Revises == "")
 	if err != nil {
 		return "", err
 	}
@@ -105,8 +114,9 @@ func (c *Client) Submit(ctx context.Context, d Draft) (taskID string, _ error) {
 			return "", fmt.Errorf("nobody could review this draft: name a reviewer, or have a person join workspace %q (chapd inbox does)", c.Workspace)
 		}
 	}
-	if !rules.Addresses(d.Reviewers, "") && d.Rule != "" && !d.Rule.Met(d.Reviewers, slices.Compact(slices.Sorted(slices.Values(d.Reviewers)))) {
-		return "", fmt.Errorf("rule %s needs more reviewers than %q", d.Rule, d.Reviewers)
+	rule := cmp.Or(d.Rule, workspace.ReviewRule)
+	if !rules.Addresses(d.Reviewers, "") && rule != "" && !rule.Met(d.Reviewers, slices.Compact(slices.Sorted(slices.Values(d.Reviewers)))) {
+		return "", fmt.Errorf("rule %s needs more reviewers than %q", rule, d.Reviewers)
 	}
 	if d.Input == nil {
 		d.Input = struct{}{}
@@ -254,7 +264,7 @@ func (c *Client) Await(ctx context.Context, d Draft, taskID string) (*Approval, 
 
 // abandon withdraws a draft once ctx has ended, and returns why it ended.
 func (c *Client) abandon(ctx context.Context, taskID string) error {
-	parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), firstContact)
+	parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), withdrawLimit)
 	defer cancel()
 	if err := c.Withdraw(parting, taskID); err != nil {
 		return fmt.Errorf("%w; task %s was not withdrawn: %w", ended(ctx), taskID, err)

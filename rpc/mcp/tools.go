@@ -152,6 +152,9 @@ func (a *agent) withdraw(ctx context.Context, _ *sdk.CallToolRequest, in taskArg
 	if err != nil {
 		return report, err
 	}
+	if task.State == rules.StatePaused {
+		return report, errors.New("the task is paused: its draft can be withdrawn once it is resumed")
+	}
 	if !task.Undecided() {
 		return report, fmt.Errorf("there is nothing to withdraw: the review is over, with the outcome %q", a.report(task).Outcome)
 	}
