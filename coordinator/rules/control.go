@@ -72,6 +72,8 @@ func (s *step) setPaused(p *pauseParams, paused bool) (any, error) {
 func (s *step) pauseTask(id name, paused bool) (state string, _ error) {
 	t, err := s.task(id)
 	switch {
+	case id == "":
+		return "", invalid(`params.task_id is missing: name a task, or set scope to "participant" or "workspace"`)
 	case err != nil:
 		return "", err
 	case paused && t.settled():

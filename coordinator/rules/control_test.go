@@ -38,7 +38,8 @@ func TestPause(t *testing.T) {
 			A task.complete task_id:$task`,
 		"bad scopes": `
 			A control.pause scope:"all" -> -32602 it must be one of task, participant, workspace
-			A control.pause -> -32602 task_id`,
+			A control.pause -> -32602 task_id is missing
+			A control.resume participant_uri:$B -> -32602 set scope`,
 	}.run(t, team(everyProfile))
 }
 
@@ -57,6 +58,11 @@ func TestCancelAndSupersede(t *testing.T) {
 		"until it is rejected": submitted + `
 			R1 decide.reject task_id:$task, request_revision:true
 			A control.cancel task_id:$task`,
+		"supersede leaves the task alone if its successor is refused": plainTask + `
+			R1 control.pause scope:"participant", uri:$A
+			R1 control.supersede task_id:$task, successor_task:{kind:"k"} -> -32063
+			view task -> state:"created"
+			- workspace.describe -> task_count:1`,
 		"supersede": requiredTask + `
 			let old = $task
 			R1 control.supersede task_id:$task, successor_task:{} -> -32602 successor_task.kind is missing
@@ -81,6 +87,11 @@ func TestSnapshot(t *testing.T) {
 			B control.snapshot include:[] -> -32602 params.include is empty
 			B control.snapshot include:["all","policy","unknown"] -> artefact:{content_hash:` +
 			digestOf(`{"audit_seq":6,"include":["all","policy","unknown"],"state":{"audit_seq":6},"workspace":"wsp_x"}`) + `}`,
+		"a ceiling that was not kept is not restored": `
+			B control.snapshot include:["audit"]
+			B control.set_mode_ceiling new_ceiling:"shadow"
+			B control.rollback snapshot_id:$snapshot, what_to_restore:["mode_ceiling","members"] -> restored:[]
+			- workspace.describe -> mode_ceiling:"shadow"`,
 		"rollback": `
 			R3 participant.join type:"human", role:"reviewer", scopes:["pay"]
 			B control.snapshot

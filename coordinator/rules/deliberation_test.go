@@ -50,7 +50,8 @@ func TestTally(t *testing.T) {
 		{"weighted_vote:3", "yea veto", `outcome:"approved", tally:{yea:3, nay:1}, vetoes:[]`},
 		{"weighted_vote:3", "nay yea yea", `outcome:"rejected", tally:{yea:2, nay:3}`},
 		{"weighted_vote:3.000000000000000000001", "yea", `outcome:"rejected"`},
-		{"weighted_vote:08", "yea yea yea", `outcome:"rejected"`},
+		{"weighted_vote:05", "yea yea yea", `outcome:"approved"`},
+		{"weighted_vote:09", "yea yea yea", `outcome:"rejected"`},
 		{"weighted_vote_with_veto:1", "yea veto yea", `outcome:"rejected", tally:{yea:0, nay:0}, vetoes:[$R2]`},
 		{"weighted_vote_with_veto:1", "veto yea", `outcome:"approved", vetoes:[]`},
 	} {

@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"errors"
 	"slices"
 	"strings"
 )
@@ -52,11 +53,21 @@ func (s *step) taskOf(proposer string, id name) (*task, error) {
 type proposeParams struct {
 	To    name `json:"to"`
 	Tasks []struct {
-		TaskID   name     `json:"task_id"`
-		Blockers []string `json:"blockers"`
+		TaskID   name   `json:"task_id"`
+		Blockers []text `json:"blockers"`
 	} `json:"tasks"`
-	ContextLinks []string `json:"context_links"`
-	ID           name     `json:"handoff_id"`
+	ContextLinks []text `json:"context_links"`
+	ID           name   `json:"handoff_id"`
+}
+
+// A text must be a string, of any length. It stays in the log.
+type text struct{}
+
+func (*text) UnmarshalJSON(value []byte) error {
+	if value[0] != '"' {
+		return errors.New("must be a string")
+	}
+	return nil
 }
 
 func proposeHandoff(s *step, p *proposeParams) (any, error) {
@@ -67,7 +78,10 @@ func proposeHandoff(s *step, p *proposeParams) (any, error) {
 	if len(p.Tasks) == 0 || len(p.Tasks) > maxList {
 		return nil, invalid("params.tasks must list from 1 to %d tasks", maxList)
 	}
-	for _, item := range p.Tasks {
+	for i, item := range p.Tasks {
+		if item.TaskID == "" {
+			return nil, invalid("params.tasks.%d.task_id is missing: name the task", i)
+		}
 		if _, err := s.taskOf(h.From, item.TaskID); err != nil {
 			return nil, err
 		}

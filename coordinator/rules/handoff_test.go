@@ -41,7 +41,9 @@ func TestHandoff(t *testing.T) {
 			A handoff.propose to:$X, tasks:[{task_id:$task}] -> -32052
 			A handoff.propose to:"workspace:wsp_x", tasks:[{task_id:$task}] -> -32052
 			A handoff.propose to:$B, tasks:[] -> -32602 params.tasks
-			A handoff.propose to:$B, tasks:[{}] -> -32602 task_id
+			A handoff.propose to:$B, tasks:[{task_id:$task}, {}] -> -32602 params.tasks.1.task_id is missing
+			A handoff.propose to:$B, tasks:[{task_id:$task, blockers:[$long, null]}] -> -32602 params.tasks.0.blockers.1 must be a string
+			A handoff.propose to:$B, tasks:[{task_id:$task}], context_links:[1] -> -32602 params.context_links.0 must be a string
 			S handoff.propose to:$B, tasks:[{task_id:$task}] -> -32050
 			` + propose + `, handoff_id:"mine" -> handoff_id:"mine"
 			again -> -32602 is in use

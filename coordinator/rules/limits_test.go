@@ -1,9 +1,12 @@
 package rules_test
 
 import (
+	"bytes"
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/chapd/chapd/internal/rawjson"
 )
 
 // forEach repeats steps for n newcomers, each of whom is N in turn.
@@ -42,6 +45,31 @@ func TestStateIsBounded(t *testing.T) {
 			A control.rollback snapshot_id:$snapshot -> -32602 only some of the members
 			A control.rollback snapshot_id:$snapshot, what_to_restore:["mode_ceiling"]`,
 	}.run(t, team(everyProfile))
+}
+
+func TestSnapshotOfManyTasks(t *testing.T) {
+	tasks := func(n int, kind string) string {
+		return strings.Repeat(fmt.Sprintf("A task.create kind:%q, input:1, assignee:$A\n", kind), n)
+	}
+	for name, c := range map[string]struct {
+		script      string
+		least, most int
+		truncated   string
+	}{
+		"as many as fit": {tasks(1000, "k"), 1000, 1000, ""},
+		"one too many":   {tasks(1001, "k"), 1000, 1000, `["open_tasks"]`},
+		"too long":       {tasks(1000, strings.Repeat("k", 256)), 700, 999, `["open_tasks"]`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			w.play(team(everyProfile) + c.script + `A control.snapshot include:["open_tasks","open_tasks"]`)
+			content := rawjson.Get(w.outcome.Result, "artefact", "content")
+			listed, truncated := bytes.Count(content, []byte("tsk_")), string(rawjson.Get(content, "truncated"))
+			if listed < c.least || listed > c.most || truncated != c.truncated || len(content) > 260<<10 {
+				t.Errorf("%d tasks in %d bytes, and truncated is %s", listed, len(content), truncated)
+			}
+		})
+	}
 }
 
 func TestMemberLimit(t *testing.T) {

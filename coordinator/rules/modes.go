@@ -14,7 +14,10 @@ var modeOrder = []string{"shadow", modeTrial, modeProduction}
 
 // checkCeiling binds whether or not the profile is advertised.
 func (w *Workspace) checkCeiling(mode string) error {
-	if rank := slices.Index(modeOrder, mode); rank < 0 || rank > slices.Index(modeOrder, w.ModeCeiling) {
+	switch rank := slices.Index(modeOrder, mode); {
+	case rank < 0:
+		return Refuse(CodeAboveCeiling, "mode is %q; it must be shadow, trial or production, and at most %s here", mode, w.ModeCeiling)
+	case rank > slices.Index(modeOrder, w.ModeCeiling):
 		return Refuse(CodeAboveCeiling, "mode %q is above the workspace's ceiling: use %s or lower", mode, w.ModeCeiling)
 	}
 	return nil

@@ -12,7 +12,7 @@ func TestModes(t *testing.T) {
 			A task.create kind:"k", input:1, assignee:$A -> -32040 use shadow or lower
 			A task.create kind:"k", input:1, assignee:$A, mode:"shadow"`,
 		"an unknown mode ranks above all": `
-			A task.create kind:"k", input:1, assignee:$A, mode:"live" -> -32040`,
+			A task.create kind:"k", input:1, assignee:$A, mode:"live" -> -32040 it must be shadow, trial or production`,
 		"a trial task requires review, even one made earlier": plainTask + advertise + `
 			A task.complete task_id:$task -> state:"review_requested"
 			A task.create kind:"k", input:1, assignee:$A, mode:"production"

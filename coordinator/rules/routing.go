@@ -78,10 +78,14 @@ func route(s *step, p *routeParams) (any, error) {
 	case len(p.Candidates) > maxList:
 		return nil, invalid("params.candidates has %d items; the limit is %d", len(p.Candidates), maxList)
 	}
-	selected, others := "", []alternative{}
+	var candidates []string
 	for _, candidate := range p.Candidates {
-		switch m := s.member(shortString(candidate)); {
-		case m == nil || m.URI == selected:
+		candidates = union(candidates, shortString(candidate))
+	}
+	selected, others := "", []alternative{}
+	for _, uri := range candidates {
+		switch m := s.member(uri); {
+		case m == nil:
 		case m.Paused:
 			others = append(others, alternative{m.URI, "paused"})
 		case selected != "":

@@ -13,7 +13,7 @@ func TestRouting(t *testing.T) {
 			A task.route task_id:$task, candidates:[] -> -32513
 			A task.route task_id:$task, candidates:$many -> -32602 the limit is 256
 			A task.route task_id:$task, candidates:[$X,$S,7,$long] -> -32510
-			A task.route task_id:$task, candidates:[$X,$S,$B,$R1] -> selected:$B, rationale:{policy_id:"default", hints_used:["criticality","risk"], alternatives_considered:[{candidate:$S, reason_excluded:"paused"}, {candidate:$R1, reason_excluded:"not first eligible"}]}
+			A task.route task_id:$task, candidates:[$X,$S,$B,$R1,$S,$B,$R1] -> selected:$B, rationale:{policy_id:"default", hints_used:["criticality","risk"], alternatives_considered:[{candidate:$S, reason_excluded:"paused"}, {candidate:$R1, reason_excluded:"not first eligible"}]}
 			view task -> assignee:$B`,
 		"an assignee who routes its task away stays an author": `
 			R1 task.create kind:"k", input:1, assignee:$R1, review_required:true
@@ -34,11 +34,13 @@ func TestRouting(t *testing.T) {
 	for _, c := range []struct{ hints, depth, sampling, escalate string }{
 		{`criticality:"critical"`, "full", "null", "true"},
 		{`criticality:"high", confidence:0`, "full", "null", "true"},
+		{`criticality:"high", confidence:"0.59"`, "full", "null", "true"},
 		{`criticality:"high", confidence:"0.6"`, "full", "null", "false"},
 		{`criticality:"high", confidence:"0.7"`, "spot_check", "0.25", "false"},
 		{`criticality:"high", confidence:"NaN"`, "spot_check", "0.25", "false"},
 		{`criticality:"low", confidence:"0.95"`, "skip", "null", "false"},
 		{`criticality:"low", confidence:"0.94"`, "spot_check", "0.1", "false"},
+		{`criticality:"urgent", confidence:1`, "spot_check", "0.25", "false"},
 		{`confidence:"0.85"`, "spot_check", "0.1", "false"},
 		{`confidence:"0.84"`, "spot_check", "0.25", "false"},
 	} {

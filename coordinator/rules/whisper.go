@@ -105,7 +105,7 @@ func answer(s *step, p *answerParams) (any, error) {
 		return nil, invalid("params.answer_option is missing: this whisper offers options")
 	case len(options) > 0 && !slices.ContainsFunc(options, chosen):
 		return nil, Refuse(CodeOptionNotOffered, "answer_option is not the id of one of the whisper's options")
-	case isNull(p.Option) && cmp.Or(rawjson.Text(p.Answer), rawjson.Text(p.Text)) == "":
+	case len(options) == 0 && cmp.Or(rawjson.Text(p.Option), rawjson.Text(p.Answer), rawjson.Text(p.Text)) == "":
 		return nil, invalid("params.answer is missing or empty")
 	}
 	w.State = whisperAnswered

@@ -13,6 +13,7 @@ func TestWhisper(t *testing.T) {
 			R2 whisper.answer whisper_id:$whisper, answer:"yes" -> -32011
 			R1 whisper.answer whisper_id:"art_none", answer:"yes" -> -32602 is not in this workspace
 			R1 whisper.answer whisper_id:$whisper, answer:"" -> -32602 params.answer
+			R1 whisper.answer whisper_id:$whisper, answer_option:"" -> -32602 params.answer
 			R1 whisper.answer whisper_id:$whisper, answer_text:"yes" -> answered:true, task_id:$task
 			view entry -> filed_under:$task, envelope:{params:{task_id:null}}
 			view record whisper -> Queued:0, Due:"0001-01-01T00:00:00Z"
@@ -22,6 +23,12 @@ func TestWhisper(t *testing.T) {
 			B whisper.answer whisper_id:$whisper, answer_option:"1" -> -32022
 			B whisper.answer whisper_id:$whisper, answer_option:[] -> -32022
 			B whisper.answer whisper_id:$whisper, answer_option:1`,
+		"an option whose id is empty": asked + `, options:[{id:""}]
+			R1 whisper.answer whisper_id:$whisper, answer_option:""`,
+		"it lapses without the profile": asked + `
+			R1 workspace.set_profiles profiles:["core/1.0"]
+			wait 1m
+			timer $whisper -> [logged]`,
 		"it lapses once, and not early, paused or not": asked + `
 			wait 59999ms
 			timer $whisper -> -32602 [unlogged]
