@@ -24,7 +24,7 @@ func TestRandomCalls(t *testing.T) {
 	for seed := range uint64(8) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			w, g := newWorld(t), randomcalls.New(seed, workspace)
-			ref := &referee{world: w, seen: seen, tasks: map[string]*followed{}}
+			ref := &referee{world: w, seen: seen, tasks: map[string]*followed{}, members: set{}}
 			for i := range 1500 {
 				raw, size := g.Next(), w.head.Size
 				if call, err := rules.Admit(raw); err == nil && i%5 == 0 {
@@ -63,23 +63,42 @@ func (w *world) sendTimers(ref *referee) {
 }
 
 // A referee follows tasks from the log's entries alone, with none of the rules'
-// code, and fails the test if one is completed or claimed when it must not be.
+// code, and fails the test if one is decided, completed or claimed when it must not be.
 type referee struct {
 	*world
-	seen  map[string]int
-	tasks map[string]*followed
-	modes bool
-	rule  string
+	seen          map[string]int
+	tasks         map[string]*followed
+	members       set
+	modes, paused bool
+	rule          string
 }
+
+type set map[string]bool
+
+func setOf(list []byte) set {
+	uris := []string{rawjson.String(list)}
+	if list[0] == '[' {
+		_ = json.Unmarshal(list, &uris)
+	}
+	s := set{}
+	for _, uri := range uris {
+		s[uri] = true
+	}
+	return s
+}
+
+func isPerson(uri string) bool { return strings.HasPrefix(uri, "human:") }
+
+func isGroup(uri string) bool { return strings.HasPrefix(uri, "group:") }
 
 type followed struct {
 	state, mode, assignee string
 	flagged, claimed      bool
-	// worked holds everyone who has completed the work, or been its assignee as a round opened.
-	worked map[string]bool
+	// worked holds everyone who will be an author of the next round, but for its assignee.
+	worked set
 	// The latest round.
-	rule, draft, claimant string
-	approvers             map[string]bool
+	rule, draft, claimant         string
+	authors, reviewers, approvers set
 }
 
 func (ref *referee) follow(o rules.Outcome) {
@@ -92,7 +111,11 @@ func (ref *referee) follow(o rules.Outcome) {
 	param := func(path ...string) string { return rawjson.String(rawjson.Get(e.Param(path[0]), path[1:]...)) }
 	result := func(name string) string { return rawjson.String(rawjson.Get(e.Result, name)) }
 	successor := func(field string, old *followed, flagged bool) {
-		ref.tasks[result("new_task_id")] = &followed{mode: old.mode, assignee: param(field, "assignee"), flagged: flagged, worked: map[string]bool{}}
+		next := &followed{mode: old.mode, assignee: param(field, "assignee"), flagged: flagged, worked: maps.Clone(old.worked)}
+		if old.assignee == e.From() {
+			next.worked[old.assignee] = true
+		}
+		ref.tasks[result("new_task_id")] = next
 	}
 	t := ref.tasks[param("task_id")]
 	switch e.Method() {
@@ -101,9 +124,17 @@ func (ref *referee) follow(o rules.Outcome) {
 		fallthrough
 	case "workspace.set_profiles":
 		ref.modes = strings.Contains(string(e.Param("profiles")), "modes/")
+	case "participant.join":
+		ref.members[e.From()] = true
+	case "participant.leave":
+		delete(ref.members, e.From())
+	case "control.pause", "control.resume":
+		if param("scope") == "workspace" {
+			ref.paused = e.Method() == "control.pause"
+		}
 	case "task.create":
 		ref.tasks[result("task_id")] = &followed{
-			mode: cmp.Or(param("mode"), "trial"), assignee: param("assignee"), flagged: string(e.Param("review_required")) == "true", worked: map[string]bool{},
+			mode: cmp.Or(param("mode"), "trial"), assignee: param("assignee"), flagged: string(e.Param("review_required")) == "true", worked: set{},
 		}
 	case "escalate.raise":
 		old := ref.tasks[param("original_task_id")]
@@ -111,35 +142,39 @@ func (ref *referee) follow(o rules.Outcome) {
 	case "control.supersede":
 		successor("successor_task", t, t.flagged || string(rawjson.Get(e.Param("successor_task"), "review_required")) == "true")
 	case "task.route":
-		t.assignee = result("selected")
+		t.assign(result("selected"), t.assignee == e.From())
 	case "handoff.accept":
-		var ids []string
-		_ = json.Unmarshal(rawjson.Get(e.Result, "task_ids"), &ids)
-		for _, id := range ids {
-			ref.tasks[id].assignee = e.From()
+		for id := range setOf(rawjson.Get(e.Result, "task_ids")) {
+			ref.tasks[id].assign(e.From(), true)
+		}
+	case "task.update":
+		if param("state") == "completed" {
+			t.worked[e.From()] = true
 		}
 	case "task.complete":
 		t.worked[e.From()] = true
 		if result("review_id") != "" {
-			t.openRound(cmp.Or(t.rule, ref.rule), cmp.Or(string(e.Param("output")), "null"))
+			ref.submit(t, cmp.Or(string(e.Param("output")), "null"))
 		}
 	case "review.request":
 		if rawjson.Get(e.Result, "amended") == nil {
-			t.openRound(cmp.Or(param("rule"), ref.rule), string(e.Param("artefact")))
+			t.openRound(cmp.Or(param("rule"), ref.rule), string(e.Param("artefact")), set{})
 		}
+		maps.Copy(t.reviewers, setOf(e.Param("to")))
+	case "decide.reject", "abstain.declare", "review.acknowledge":
+		ref.checkEligible(t, e)
 	case "decide.approve", "decide.override":
-		if declared := param("approved_artefact_digest"); t.worked[e.From()] || (declared != "" && strconv.Quote(declared) != digestOf(t.draft)) {
-			ref.Fatalf("an author decided, or the digest is not the draft's: %s", e.Record)
-		}
-		if ref.required(t) && !strings.HasPrefix(e.From(), "human:") {
-			ref.Fatalf("only a person may decide a required review: %s", e.Record)
+		ref.checkEligible(t, e)
+		if declared := param("approved_artefact_digest"); declared != "" && strconv.Quote(declared) != digestOf(t.draft) {
+			ref.Fatalf("the digest is not the draft's: %s", e.Record)
 		}
 		if applied := rawjson.Get(e.Result, "applied"); applied != nil {
-			t.draft, t.approvers = string(applied), map[string]bool{}
+			t.draft, t.approvers = string(applied), set{}
 		}
 		t.approvers[e.From()] = true
 	case "approval.claim":
-		if t.claimed || t.state != "completed" || !t.metByPeople() || e.From() != t.claimant || strconv.Quote(param("action_digest")) != digestOf(t.draft) {
+		if ref.paused || t.claimed || t.state != "completed" || !t.metByPeople() || e.From() != t.claimant ||
+			strconv.Quote(param("action_digest")) != digestOf(t.draft) {
 			ref.Fatalf("%s must not be granted on %+v", e.Record, t)
 		}
 		t.claimed = true
@@ -153,27 +188,60 @@ func (ref *referee) follow(o rules.Outcome) {
 
 func (ref *referee) required(t *followed) bool { return t.flagged || (ref.modes && t.mode == "trial") }
 
+func (ref *referee) checkEligible(t *followed, e log.Entry) {
+	from := e.From()
+	addressed := t.reviewers[from] || slices.ContainsFunc(slices.Collect(maps.Keys(t.reviewers)), isGroup)
+	if t.state != "review_requested" || !ref.members[from] || !addressed || t.authors[from] || (ref.required(t) && !isPerson(from)) {
+		ref.Fatalf("%s is not an eligible reviewer's, on %+v", e.Record, t)
+	}
+}
+
 func (ref *referee) moved(t *followed, state string, e log.Entry) {
 	if ref.required(t) && state == "completed" && t.state != state {
 		ref.seen["required review completed"]++
-		decided := e.Method() == "decide.approve" || e.Method() == "decide.override"
-		if !decided || t.state != "review_requested" || !t.metByPeople() {
+		if decided := e.Method() == "decide.approve" || e.Method() == "decide.override"; !decided || !t.metByPeople() {
 			ref.Fatalf("%s completed a required review: %+v", e.Record, t)
 		}
 	}
 	t.state = state
 }
 
-func (t *followed) openRound(rule, draft string) {
-	t.rule, t.draft, t.claimant, t.approvers = rule, draft, t.assignee, map[string]bool{}
+// submit opens the round of a task.complete, whose reviewers no call names.
+func (ref *referee) submit(t *followed, draft string) {
+	reviewers := t.reviewers
+	if reviewers == nil {
+		reviewers = maps.Clone(ref.members)
+		maps.DeleteFunc(reviewers, func(uri string, _ bool) bool { return !isPerson(uri) })
+	}
+	t.openRound(cmp.Or(t.rule, ref.rule), draft, reviewers)
+	maps.DeleteFunc(reviewers, func(uri string, _ bool) bool {
+		return t.authors[uri] || (ref.required(t) && ref.members[uri] && !isPerson(uri))
+	})
+}
+
+func (t *followed) assign(to string, byOutgoing bool) {
+	if byOutgoing && to != t.assignee {
+		t.worked[t.assignee] = true
+	}
+	t.assignee = to
+}
+
+func (t *followed) openRound(rule, draft string, reviewers set) {
 	t.worked[t.assignee] = true
+	t.rule, t.draft, t.claimant = rule, draft, t.assignee
+	t.authors, t.reviewers, t.approvers = maps.Clone(t.worked), reviewers, set{}
 }
 
 func (t *followed) metByPeople() bool {
 	people := 0
 	for uri := range t.approvers {
-		if strings.HasPrefix(uri, "human:") {
+		if isPerson(uri) {
 			people++
+		}
+	}
+	for uri := range t.reviewers {
+		if t.rule == "all_approve" && !isGroup(uri) && (!t.approvers[uri] || !isPerson(uri)) {
+			return false
 		}
 	}
 	quorum, _ := strconv.Atoi(strings.TrimPrefix(t.rule, "quorum:"))
