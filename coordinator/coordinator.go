@@ -111,7 +111,7 @@ func Start(ctx context.Context, pool *pgxpool.Pool, config Config) (*Coordinator
 	}
 	ctx, c.stop = context.WithCancel(context.WithoutCancel(ctx))
 	c.every(ctx, pollInterval, "watching for other servers' entries", c.pollWatched)
-	c.every(ctx, timerInterval, "sending timers", c.sendTimers)
+	c.every(ctx, timerInterval, "sending timers", newTimekeeper(c).round)
 	if len(config.Witnesses) > 0 {
 		c.every(ctx, witnessInterval, "gathering cosignatures", newGatherer(c).gather)
 	}

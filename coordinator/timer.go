@@ -3,10 +3,16 @@ package coordinator
 import (
 	"context"
 	"errors"
+	"log/slog"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/sourcegraph/jsonrpc2"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/chapd/chapd/coordinator/rules"
 	"github.com/chapd/chapd/log/store"
@@ -14,39 +20,97 @@ import (
 
 const (
 	timerInterval = 250 * time.Millisecond
-	maxTimers     = 200 // at a time
+	// timerPause is how long a workspace is left alone after it could not be written to.
+	timerPause = 5 * time.Second
+	maxTimers  = 200 // in a round
+	// Timers in flight, in all and in one workspace.
+	timerSlots = 64
+	timerShare = 8
 )
 
-// sendTimers sends the calls of records that are due. Every server does, and
-// the rules accept only the first.
-func (c *Coordinator) sendTimers(ctx context.Context) error {
+// A timekeeper sends the calls of records that are due. Every server has one,
+// and the rules accept only the first call.
+type timekeeper struct {
+	*Coordinator
+	slots *semaphore.Weighted
+
+	mu sync.Mutex
+	// busy holds the workspaces whose timers are being sent, or are resting.
+	busy map[string]bool
+}
+
+func newTimekeeper(c *Coordinator) *timekeeper {
+	return &timekeeper{Coordinator: c, slots: semaphore.NewWeighted(timerSlots), busy: map[string]bool{}}
+}
+
+// round starts on what is due and waits for none of it, so that a workspace
+// which is locked or frozen holds up no other.
+func (k *timekeeper) round(ctx context.Context) error {
+	due, err := k.due(ctx)
+	for workspace, records := range due {
+		k.mu.Lock()
+		k.busy[workspace] = true
+		k.mu.Unlock()
+		k.workers.Go(func() {
+			k.serve(ctx, workspace, records)
+			k.mu.Lock()
+			defer k.mu.Unlock()
+			delete(k.busy, workspace)
+		})
+	}
+	return err
+}
+
+// due returns a few records from each workspace that is not busy.
+func (k *timekeeper) due(ctx context.Context) (map[string][]rules.Record, error) {
 	ctx, cancel := context.WithTimeout(ctx, attemptLimit)
 	defer cancel()
-	type timer struct {
-		workspace string
-		record    rules.Record
-	}
-	var timers []timer
-	// A few from each workspace, so that one which cannot be written to starves no other.
-	err := store.Query(ctx, c.pool, func(rows pgx.Rows) error {
-		var t timer
-		err := rows.Scan(&t.workspace, &t.record.Kind, &t.record.Data)
-		timers = append(timers, t)
-		return err
-	}, `WITH ripe AS MATERIALIZED (SELECT workspace, kind, data, due FROM records WHERE due <= $1)
-		SELECT workspace, kind, data FROM ripe ORDER BY row_number() OVER (PARTITION BY workspace ORDER BY due) LIMIT $2`, time.Now(), maxTimers)
-	var sending sync.WaitGroup
-	defer sending.Wait()
-	inFlight := make(chan struct{}, 16)
-	for _, t := range timers {
-		call, failure := rules.Timer(stored{ctx, c.pool, t.workspace}, t.workspace, t.record)
-		if err = errors.Join(err, failure); failure == nil {
-			inFlight <- struct{}{}
-			sending.Go(func() {
-				_, _ = c.Write(call) // refused if another server was first, and still due if it failed
-				<-inFlight
-			})
+	k.mu.Lock()
+	busy := slices.AppendSeq([]string{}, maps.Keys(k.busy)) // nil would be NULL
+	k.mu.Unlock()
+	due := map[string][]rules.Record{}
+	err := store.Query(ctx, k.pool, func(rows pgx.Rows) error {
+		var workspace string
+		var record rules.Record
+		err := rows.Scan(&workspace, &record.Kind, &record.Data)
+		if err == nil {
+			due[workspace] = append(due[workspace], record)
 		}
+		return err
+	}, `WITH ripe AS MATERIALIZED (SELECT workspace, kind, data, due FROM records WHERE due <= $1 AND workspace <> ALL ($2))
+		SELECT workspace, kind, data FROM ripe ORDER BY row_number() OVER (PARTITION BY workspace ORDER BY due) LIMIT $3`, time.Now(), busy, maxTimers)
+	return due, err
+}
+
+// serve stops at the first fault. What it did not send is still due.
+func (k *timekeeper) serve(ctx context.Context, workspace string, records []rules.Record) {
+	sending, untilFault := errgroup.WithContext(ctx)
+	sending.SetLimit(timerShare)
+	for _, record := range records {
+		sending.Go(func() error { return k.send(untilFault, workspace, record) })
+	}
+	if err := sending.Wait(); err != nil && ctx.Err() == nil {
+		slog.Warn("a timer was not sent; trying again", "workspace", workspace, "error", err)
+		select {
+		case <-ctx.Done():
+		case <-time.After(timerPause):
+		}
+	}
+}
+
+func (k *timekeeper) send(ctx context.Context, workspace string, record rules.Record) error {
+	if err := k.slots.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer k.slots.Release(1)
+	ctx, cancel := context.WithTimeout(ctx, attemptLimit)
+	defer cancel()
+	call, err := rules.Timer(stored{ctx, k.pool, workspace}, workspace, record)
+	if err == nil {
+		_, err = k.Write(call)
+	}
+	if refusal, ok := errors.AsType[*jsonrpc2.Error](err); ok && refusal.Code != jsonrpc2.CodeInternalError {
+		return nil // an answer, or another server, was first
 	}
 	return err
 }
