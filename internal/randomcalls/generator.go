@@ -56,6 +56,8 @@ type Generator struct {
 
 type task struct {
 	id, state, assignee string
+	// former is who had the work before the assignee, and may try to review it.
+	former string
 	// digest is that of the draft or, after an override, of the output.
 	digest string
 }
@@ -89,8 +91,10 @@ func (g *Generator) Next() []byte {
 		return g.envelope
 	case g.paused && g.chance(40):
 		g.method, g.params, g.task = "control.resume", params{"from": admin, "scope": "workspace"}, nil
+	case g.paused && g.chance(50):
+		g.improvise(claim)
 	default:
-		g.improvise()
+		g.improvise(pick(g, moves...))
 	}
 	g.params["workspace"] = g.workspace
 	g.envelope = encode(params{"jsonrpc": "2.0", "id": g.calls, "method": g.method, "params": g.params})
@@ -102,8 +106,7 @@ func (g *Generator) Next() []byte {
 	return g.envelope
 }
 
-func (g *Generator) improvise() {
-	m := pick(g, moves...)
+func (g *Generator) improvise(m move) {
 	g.method, g.task = m.method, g.taskIn(m.states)
 	g.params = m.params(g)
 	if m.states != "" {
@@ -147,11 +150,11 @@ func (g *Generator) Learn(result []byte) {
 	case got("scope") == "workspace":
 		g.paused = got("state") == "paused"
 	case g.method == "task.create":
-		g.remember(got("task_id"))
+		g.remember(got("task_id"), "")
 	case got("new_task_id") != "":
-		g.remember(got("new_task_id"))
+		g.remember(got("new_task_id"), g.task.assignee)
 	case got("selected") != "":
-		g.task.assignee = got("selected")
+		g.task.former, g.task.assignee = g.task.assignee, got("selected")
 	case g.params["task_id"] != nil && got("state") != "":
 		g.task.state = got("state")
 		if digest := got("review", "output_digest"); digest != "" {
@@ -163,8 +166,8 @@ func (g *Generator) Learn(result []byte) {
 }
 
 // remember keeps only recent tasks, so that each sees many calls.
-func (g *Generator) remember(id string) {
-	g.tasks = append(g.tasks[max(0, len(g.tasks)-11):], &task{id: id, state: "created", assignee: g.text("assignee")})
+func (g *Generator) remember(id, former string) {
+	g.tasks = append(g.tasks[max(0, len(g.tasks)-11):], &task{id: id, state: "created", assignee: g.text("assignee"), former: former})
 }
 
 // taskIn mostly returns a task that is in one of the states.

@@ -25,8 +25,8 @@ var moves = slices.Concat(slices.Repeat(reviewMoves, 4), otherMoves)
 var reviewMoves = []move{
 	{"task.create", "", func(g *Generator) params {
 		return params{
-			"kind": "refund", "input": g.draft(), "assignee": pick(g, workers[0], workers[1], g.anyone()), "review_required": g.chance(40),
-			"mode": pick(g, "shadow", "trial", "production"), "routing_hints": params{"criticality": pick(g, "low", "high", "critical"), "confidence": "0.65"},
+			"kind": "refund", "input": g.draft(), "assignee": pick(g, workers[0], workers[1], people[1], g.anyone()), "review_required": g.chance(40),
+			"mode": pick(g, "shadow", "trial", "trial", "production"), "routing_hints": params{"criticality": pick(g, "low", "high", "critical"), "confidence": "0.65"},
 		}
 	}},
 	{"task.complete", working, func(g *Generator) params { return params{"from": g.task.assignee, "output": g.draft()} }},
@@ -37,9 +37,11 @@ var reviewMoves = []move{
 		}
 	}},
 	{"decide.approve", reviewed, func(g *Generator) params { return g.deciding(params{"comment": "Fine <&\u2028"}) }},
-	{"decide.approve", reviewed, func(g *Generator) params { return g.deciding(params{"from": g.anyone()}) }},
-	{"approval.claim", done, func(g *Generator) params { return params{"from": g.task.assignee, "action_digest": g.task.digest} }},
+	{"decide.approve", reviewed, func(g *Generator) params { return g.deciding(params{"from": pick(g, workers[2], g.anyone())}) }},
+	claim,
 }
+
+var claim = move{"approval.claim", done, func(g *Generator) params { return params{"from": g.task.assignee, "action_digest": g.task.digest} }}
 
 var otherMoves = []move{
 	{"workspace.describe", "", nothing},
@@ -71,7 +73,7 @@ var otherMoves = []move{
 		return g.deciding(params{"rationale": "Too much", "diff": []params{{"op": "replace", "path": pick(g, "/amount", "/amount", "/none"), "value": 0}}})
 	}},
 	{"abstain.declare", reviewed, func(*Generator) params { return params{"reason": "A relative"} }},
-	{"escalate.raise", "", func(g *Generator) params {
+	{"escalate.raise", reviewed + " abstained declined", func(g *Generator) params {
 		assignee := g.anyone()
 		return params{"original_task_id": g.task.id, "assignee": assignee, "new_task": params{"assignee": assignee}}
 	}},
@@ -126,11 +128,13 @@ func nothing(*Generator) params { return params{} }
 func (g *Generator) draft() params { return params{"amount": 1 + g.rand.IntN(2)} }
 
 func (g *Generator) recipients() []string {
-	return pick(g, people, people[:2], people[1:2], []string{g.anyone(), g.anyone()}, []string{"group:all"})
+	return pick(g, people, people[:2], people[1:2], []string{g.anyone(), g.anyone()}, []string{"group:all"}, []string{people[2], "group:all"})
 }
 
 func (g *Generator) deciding(p params) params {
-	if p["from"] == nil {
+	if g.task.former != "" && g.chance(40) {
+		p["from"] = g.task.former
+	} else if p["from"] == nil {
 		p["from"] = pick(g, people...)
 	}
 	if g.chance(80) {
