@@ -21,7 +21,7 @@ import (
 // referee judges the entry. The log must then replay to the same state.
 func TestRandomCalls(t *testing.T) {
 	seen := map[string]int{}
-	for seed := range uint64(8) {
+	for seed := range uint64(24) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			w, g := newWorld(t), randomcalls.New(seed, workspace)
 			ref := &referee{world: w, seen: seen, tasks: map[string]*followed{}, members: set{}}

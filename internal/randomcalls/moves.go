@@ -39,13 +39,14 @@ var reviewMoves = []move{
 	{"decide.approve", reviewed, func(g *Generator) params { return g.deciding(params{"comment": "Fine <&\u2028"}) }},
 	{"decide.approve", reviewed, func(g *Generator) params { return g.deciding(params{"from": pick(g, workers[2], g.anyone())}) }},
 	claim,
+	// Turning modes on makes a review required that may be addressed to agents.
+	{"workspace.set_profiles", "", func(g *Generator) params { return params{"from": admin, "profiles": g.profilesWithModes(g.chance(50))} }},
 }
 
 var claim = move{"approval.claim", done, func(g *Generator) params { return params{"from": g.task.assignee, "action_digest": g.task.digest} }}
 
 var otherMoves = []move{
 	{"workspace.describe", "", nothing},
-	{"workspace.set_profiles", "", func(g *Generator) params { return params{"from": admin, "profiles": g.profilesWithModes(g.chance(50))} }},
 	{"workspace.invite", "", func(g *Generator) params { return g.inviting() }},
 	{"workspace.invite", "", func(g *Generator) params { return g.inviting() }},
 	{"participant.join", "", func(g *Generator) params { return g.joining(g.absentee()) }},
