@@ -33,6 +33,8 @@ func TestEditingFields(t *testing.T) {
 		t.Errorf("the payee's field holds %q", got)
 	}
 	b.write(labelled("payee"), "Acme")
+	b.press(enter)
+	b.see(reasonField + ":focus")
 	b.write(labelled("a/b~"), "y")
 	b.write(labelled("body"), "Dear Maya,\nit comes on Monday.\nRegards")
 	b.choose("urgent", "true")

@@ -148,6 +148,10 @@ func TestBlankLinesDoNotHideTheEndOfADraft(t *testing.T) {
 	b := s.desk("")
 	b.click("button", "The draft continues")
 	b.seeNo("button", "The draft continues")
+	b.count(".rows li", 1)
+	b.press("xb")
+	b.click("dialog button", "There is more to read")
+	b.seeNo("dialog button", "There is more to read")
 }
 
 func TestMarkupStaysText(t *testing.T) {

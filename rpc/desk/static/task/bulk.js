@@ -2,7 +2,8 @@
 
 import { Failure } from "../http.js";
 import { fill, h } from "../ui/dom.js";
-import { card, dialog, notice, problem, toast } from "../ui/parts.js";
+import { card, dialog, moreBelow, notice, problem, toast } from "../ui/parts.js";
+import { shortcuts } from "../ui/shortcuts.js";
 import { hiddenWarning, valueView } from "../ui/value.js";
 import { counted, person, titleOf } from "../ui/words.js";
 import { Bar } from "./bar.js";
@@ -45,15 +46,20 @@ export function bulkDialog(session, reviews, done) {
     toast("good", `${ACTIONS[action].done}: ${counted(items.length, "draft")}.`);
     close();
   });
-  bar.offer([bar.button("approve", { key: "a" }, "Approve all"), bar.button("revise", {}, "Ask to revise all"), bar.button("reject", {}, "Reject all")]);
+  bar.offer([
+    bar.button("approve", { key: "a" }, "Approve all"),
+    bar.button("revise", { key: "v" }, "Ask to revise all"),
+    bar.button("reject", { key: "r" }, "Reject all"),
+  ]);
 
-  const { element, close } = dialog(`Decide ${counted(items.length, "draft")} together`, items.map((item) => item.element));
+  const [end, open] = [h("div", "end"), new AbortController()];
+  const { element, scroller, close } = dialog(`Decide ${counted(items.length, "draft")} together`, items.map((item) => item.element), end);
   element.classList.add("wide");
-  element.append(bar.element);
-  element.addEventListener("close", () => done(decided()));
-  element.addEventListener("keydown", (event) => {
-    if (event.key !== "a" || event.ctrlKey || event.metaKey || event.target === bar.reason) return;
-    event.preventDefault();
-    bar.choose("approve");
+  element.append(moreBelow("There is more to read", scroller, end, open.signal), bar.element);
+  element.addEventListener("close", () => {
+    open.abort();
+    done(decided());
   });
+  shortcuts({ a: () => bar.choose("approve"), v: () => bar.choose("revise"), r: () => bar.choose("reject") }, open.signal, element);
+  scroller.focus(); // so that the arrows and the space bar scroll
 }

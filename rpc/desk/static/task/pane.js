@@ -7,7 +7,7 @@ import { patch } from "../data/diff.js";
 import { digest } from "../data/json.js";
 import { Failure } from "../http.js";
 import { fill, h, isTyping } from "../ui/dom.js";
-import { button, card, empty, notice, problem, toast } from "../ui/parts.js";
+import { button, card, empty, moreBelow, notice, problem, toast } from "../ui/parts.js";
 import { shortcuts } from "../ui/shortcuts.js";
 import { hiddenWarning, valueView } from "../ui/value.js";
 import { isOverdue, person, titleOf, when } from "../ui/words.js";
@@ -56,23 +56,6 @@ export function taskPane(session, id, host, signal) {
 const backLink = (session) => h("a", { class: "back", href: session.link() }, "‹ Inbox");
 
 /**
- * Returns a cue that shows while the end of a draft is below the screen, since
- * blank lines can make a draft look finished.
- * @param {HTMLElement} scroller
- * @param {HTMLElement} end
- * @param {AbortSignal} signal
- */
-function moreBelow(scroller, end, signal) {
-  const onclick = () => scroller.scrollBy(0, 0.8 * scroller.clientHeight);
-  const cue = h("div", { class: "more-below", hidden: true }, h("button", { type: "button", class: "small", onclick }, "The draft continues ↓"));
-  const andAllAbove = { root: scroller, rootMargin: "10000000px 0px 0px" };
-  const observer = new IntersectionObserver((entries) => (cue.hidden = entries[entries.length - 1].isIntersecting), andAllAbove);
-  observer.observe(end);
-  signal.addEventListener("abort", () => observer.disconnect());
-  return cue;
-}
-
-/**
  * Fills `element`, and returns the function that follows the task's later states.
  * @param {HTMLElement} element
  * @param {Session} session
@@ -109,10 +92,19 @@ function layOut(element, session, task, host, signal) {
   function edit(on) {
     if (!on) delete unsent.edited;
     editing = on ? editor(shown.artefact, unsent.edited ?? shown.artefact, (edited) => host.unsent.set(shown.seq, Object.assign(unsent, { edited }))) : undefined;
+    editing?.fields.addEventListener("keydown", leaveShortField);
     fill(draft, review && (editing ? card(["Edit the draft", editing.mode], editing.fields) : card("Draft", valueView(shown.artefact))));
     fill(edits, editing && card("Your changes", editing.difference));
     offer();
     editing?.focus();
+  }
+
+  /** Enter in a one-line field would add a line break that nobody sees. @param {KeyboardEvent} event */
+  function leaveShortField(event) {
+    const short = event.target instanceof Element && event.target.matches("input.literal, textarea[rows='1']");
+    if (!short || event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    event.preventDefault();
+    bar.choose("override");
   }
 
   const isReplaced = () => (task.review?.seq ?? -1) !== shown.seq;
@@ -165,7 +157,7 @@ function layOut(element, session, task, host, signal) {
     h("div", "columns",
       h("div", "stack draft", hiddenWarning(shown.artefact), output, draft, end, earlier),
       h("div", "stack", edits, revised, task.input !== null && card("Task input", valueView(task.input)), about)));
-  fill(element, scroller, moreBelow(scroller, end, signal), bar.element);
+  fill(element, scroller, moreBelow("The draft continues", scroller, end, signal), bar.element);
   if (!isTyping()) heading.focus();
   edit(unsent.edited !== undefined && mayEdit());
 

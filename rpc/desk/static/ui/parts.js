@@ -80,14 +80,33 @@ export function copyable(text, what) {
   return h("div", "copyable", block, button("Copy", copy, { "aria-label": `Copy ${what}` }));
 }
 
-/** Opens a modal dialog. @param {string} title @param {Child[]} content */
+/**
+ * Returns a cue that shows while the end of a draft is below the screen, since
+ * blank lines can make a draft look finished.
+ * @param {string} label
+ * @param {HTMLElement} scroller
+ * @param {HTMLElement} end
+ * @param {AbortSignal} signal
+ */
+export function moreBelow(label, scroller, end, signal) {
+  const onclick = () => scroller.scrollBy(0, 0.8 * scroller.clientHeight);
+  const cue = h("div", { class: "more-below", hidden: true }, h("button", { type: "button", class: "small", onclick }, `${label} ↓`));
+  const andAllAbove = { root: scroller, rootMargin: "10000000px 0px 0px" };
+  const observer = new IntersectionObserver((entries) => (cue.hidden = entries[entries.length - 1].isIntersecting), andAllAbove);
+  observer.observe(end);
+  signal.addEventListener("abort", () => observer.disconnect());
+  return cue;
+}
+
+/** Opens a modal dialog, and returns it with the part that scrolls. @param {string} title @param {Child[]} content */
 export function dialog(title, ...content) {
   /** @type {() => void} */
   const close = () => element.close();
+  const scroller = h("div", { class: "content stack", tabindex: "0" }, content);
   const element = h("dialog", { "aria-label": title, onclose: (event) => event.target.remove() },
     h("header", "", h("h2", "", title), button("Close", close, { class: "quiet" })),
-    h("div", { class: "content stack", tabindex: "0" }, content));
+    scroller);
   document.getElementById("desk")?.append(element);
   element.showModal();
-  return { element, close };
+  return { element, scroller, close };
 }

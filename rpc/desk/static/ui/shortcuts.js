@@ -24,11 +24,12 @@ const LEGEND = [
 /**
  * @param {Record<string, () => unknown>} actions by key
  * @param {AbortSignal} signal
+ * @param {HTMLDialogElement | null} [owner] the dialog that they belong to; others' shortcuts rest while it is open
  */
-export function shortcuts(actions, signal) {
+export function shortcuts(actions, signal, owner = null) {
   addEventListener("keydown", (event) => {
     if (event.key === "Escape" && !event.isComposing && isTyping() && event.target instanceof HTMLElement) event.target.blur();
-    const elsewhere = event.ctrlKey || event.metaKey || event.altKey || isTyping() || document.querySelector("dialog[open]");
+    const elsewhere = event.ctrlKey || event.metaKey || event.altKey || isTyping() || document.querySelector("dialog[open]") !== owner;
     if (elsewhere || !Object.hasOwn(actions, event.key) || localStorage.getItem(OFF)) return;
     event.preventDefault();
     actions[event.key]();
