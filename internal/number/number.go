@@ -123,8 +123,14 @@ func rewrite(raw []byte, visit func(*jsontext.Decoder, jsontext.Token, *editor) 
 	return append(e.out, raw[e.copied:]...), nil
 }
 
-// explain words a fault in raw as package log does.
+// explain words a fault in raw as package log does, and adds the line, for people who edit by hand.
 func explain(raw []byte, fault error) error {
 	_, err := log.JCS(raw)
-	return cmp.Or(err, fault)
+	err = cmp.Or(err, fault)
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](fault); ok {
+		if breaks := bytes.Count(raw[:min(syntax.ByteOffset, int64(len(raw)))], []byte("\n")); breaks > 0 {
+			return fmt.Errorf("line %d: %w", breaks+1, err)
+		}
+	}
+	return err
 }

@@ -84,3 +84,10 @@ func FuzzRoundTrip(f *testing.F) {
 		}
 	})
 }
+
+func TestAFaultNamesItsLine(t *testing.T) {
+	_, err := Wrap([]byte("{\n  \"a\": 1,\n  \"b\": 2;\n}\n"))
+	if !errors.Is(err, log.ErrSyntax) || !strings.HasPrefix(err.Error(), "line 3: ") {
+		t.Errorf("got %v", err)
+	}
+}

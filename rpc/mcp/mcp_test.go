@@ -29,6 +29,9 @@ func connect(t *testing.T, flags ...string) *host {
 	t.Parallel()
 	server := chapdtest.Serve(t)
 	h := &host{T: t, ann: server.Client("shop", "human:ann"), progress: make(chan string, 100)}
+	if err := h.ann.Call(t.Context(), "workspace.create", json.RawMessage(`{"profiles":["core/1.0","review/1.0","control/1.0"]}`), nil); err != nil {
+		t.Fatal(err)
+	}
 	if _, err := h.ann.Join(t.Context()); err != nil {
 		t.Fatal(err)
 	}
@@ -125,6 +128,14 @@ func TestOtherOutcomes(t *testing.T) {
 			t.Errorf("list_tasks %s: %s", arguments, list)
 		}
 	}
+}
+
+func TestAPausedDraftIsPendingAndStays(t *testing.T) {
+	h := connect(t)
+	id, task := h.submit(`{"content":"x"}`)
+	h.decide("control.pause", id, `,"scope":"task"`)
+	h.call("withdraw_draft", task, "error: the task is paused")
+	h.call("get_task", task, `"outcome":"pending"`)
 }
 
 func TestACancelledWaitLeavesTheDraftPending(t *testing.T) {
