@@ -42,10 +42,7 @@ func TestAFrozenWorkspacesWhispersAreNotTriedAgainAndAgain(t *testing.T) {
 	started := time.Now()
 	s.Start()
 
-	for range 4 { // each takes a round of the timer
-		ask(0)
-		awaitLapses(t, bystander)
-	}
+	awaitRounds(t, bystander, ask)
 	tries := strings.Count(s.Log(), "method=notify.message")
 	if most := 1 + int(time.Since(started)/(5*time.Second)); tries > most {
 		t.Errorf("the server's log has %d failures to lapse the whisper, want at most %d", tries, most)
@@ -67,10 +64,7 @@ func TestALockedWorkspaceHoldsUpNoOthersWhispers(t *testing.T) {
 	succeed(holder.Exec(t.Context(), `BEGIN; SELECT FROM workspaces WHERE workspace = 'locked' FOR UPDATE`))(t)
 	sql(t, s, `UPDATE records SET due = '2001-01-01' WHERE due IS NOT NULL`)
 
-	for range 2 {
-		ask(0)
-		awaitLapses(t, bystander)
-	}
+	awaitRounds(t, bystander, ask)
 	// The rules go by the whispers' own deadlines, not by the column.
 	check(t, holder.Close(t.Context()))
 	grow(t, locked, 1)
@@ -79,7 +73,18 @@ func TestALockedWorkspaceHoldsUpNoOthersWhispers(t *testing.T) {
 	}
 }
 
-func awaitLapses(t *testing.T, c *client.Client) {
+// awaitRounds has four whispers lapse in turn, each in a round of the timer. A
+// timer that waited for a locked workspace in each would outlast one patience.
+func awaitRounds(t *testing.T, c *client.Client, ask func(deadlineMS int)) {
 	t.Helper()
-	await(t, "the whispers to lapse", func() bool { return !strings.Contains(get(t, c, "W/api/whispers"), "whisper_id") })
+	asked := 0
+	await(t, "four whispers to lapse", func() bool {
+		if strings.Contains(get(t, c, "W/api/whispers"), "whisper_id") {
+			return false
+		}
+		if asked++; asked <= 4 {
+			ask(0)
+		}
+		return asked > 4
+	})
 }
