@@ -234,7 +234,7 @@ func TestOverrideFromAFile(t *testing.T) {
 	edited := "\ufeff" + strings.NewReplacer("0.50", "0.25", "\n", "\r\n").Replace(draft)
 	ann.expect(0, "Changes\n- rate: 0.50\n+ rate: 0.25\n\n", edited, "override", id, "-", "-m", "the usual rate")
 	ann.wantTask(id, rules.StateCompleted, `{"amount":90,"id":{"$number":"12345678901234567890"},"rate":{"$number":"0.25"}}`)
-	ann.expect(0, "│ the usual rate\nChanges\n- rate: 0.50", "", "show", id)
+	ann.expect(0, "│ the usual rate\n\nChanges\n- rate: 0.50", "", "show", id)
 }
 
 func TestOverrideKeepsEditsThatFail(t *testing.T) {

@@ -55,6 +55,7 @@ func (p *Page) Task(t *rules.TaskView, link string) error {
 		edited = d.Kind == "override"
 	}
 	if edited {
+		p.line("", "")
 		return p.Difference(t.Artefact, t.Output)
 	}
 	return p.out.Flush()

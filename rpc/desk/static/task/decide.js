@@ -44,8 +44,8 @@ function whatHappened(task, shown) {
 export async function decide(session, shown, action, reason, diff) {
   const { method, done, reason: reasonParam } = ACTIONS[action];
   try {
-    // The server checks no digest for these two, so the round is checked here.
-    if (action === "abstain" || shown.artefact === null) {
+    // CHAP takes no digest of an empty draft, so its round is checked here.
+    if (shown.artefact === null) {
       if ((await session.task(shown.task_id)).review?.seq !== shown.seq) throw new Failure("", 200, DIGEST_MISMATCH);
     }
     const { state, reference } = await session.write(method, {
