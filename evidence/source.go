@@ -204,7 +204,7 @@ func reviewInResult(e log.Entry) *review {
 		r.Reason = fmt.Sprintf("approved_artefact_digest is %s, but the result released %s", declared, r.Output)
 	case !r.Rule.Met(nil, r.approvers):
 		r.Reason = fmt.Sprintf("the rule %s was not met; people whose approval counts: %d", r.Rule, len(r.approvers))
-	case r.Rule == "all_approve" && len(r.approvers) < len(stated.Approvers):
+	case r.Rule == rules.AllApprove && len(r.approvers) < len(stated.Approvers):
 		r.Status, r.Reason = round.CannotTell, "the rule is all_approve, and a proof does not show whether it needed the approvers who are not people"
 	default:
 		r.Status = round.Met

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 
@@ -49,7 +48,7 @@ func (f *clientFlags) client(ctx context.Context) (*client.Client, error) {
 func (f *clientFlags) reader(ctx context.Context) (*client.Client, error) {
 	c, err := f.client(ctx)
 	if err == nil && c.Workspace == "" {
-		err = exitError{exitUnknown, errors.New("name the workspace with --workspace or CHAPD_WORKSPACE")}
+		err = mistake("name the workspace with --workspace or CHAPD_WORKSPACE")
 	}
 	return c, err
 }
@@ -58,7 +57,7 @@ func (f *clientFlags) reader(ctx context.Context) (*client.Client, error) {
 func (f *clientFlags) participant(ctx context.Context) (*client.Client, error) {
 	c, err := f.reader(ctx)
 	if err == nil && c.As == "" {
-		err = exitError{exitUnknown, errors.New("say who you are with --as or CHAPD_AS, such as human:ann@example.org")}
+		err = mistake("say who you are with --as or CHAPD_AS, such as human:ann@example.org")
 	}
 	return c, err
 }

@@ -93,8 +93,3 @@ func (t *shownTask) forget() {
 		_ = os.Remove(name) // a memo that stays can only make a later decision more careful
 	}
 }
-
-// tell writes a line for the user, apart from the command's output.
-func tell(format string, args ...any) {
-	fmt.Fprintln(os.Stderr, plain.Line(fmt.Sprintf(format, args...)))
-}

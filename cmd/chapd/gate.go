@@ -3,8 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
 	"os"
 	"os/signal"
@@ -58,16 +56,16 @@ func (c *gateCommand) config(ctx context.Context) (config gate.Config, err error
 	config.Provider, config.Model, _ = strings.Cut(c.Model, "/")
 	switch {
 	case c.Key == "" || c.Key == "-":
-		return config, exitError{exitUnknown, errors.New("--key must name the file of the key that signs receipts (see: chapd key new)")}
+		return config, mistake("--key must name the file of the key that signs receipts (see: chapd key new)")
 	case c.Model != "" && (config.Provider == "" || config.Model == ""):
-		return config, exitError{exitUnknown, errors.New("--model must be PROVIDER/ID")}
+		return config, mistake("--model must be PROVIDER/ID")
 	case c.Timeout <= 0:
-		return config, exitError{exitUnknown, errors.New("--timeout must be more than 0")}
+		return config, mistake("--timeout must be more than 0")
 	}
 	for _, pin := range c.ReviewerKey {
 		uri, file, _ := strings.Cut(pin, "=")
 		if file == "" || file == "-" {
-			return config, exitError{exitUnknown, fmt.Errorf("--reviewer-key %q must be URI=FILE", pin)}
+			return config, mistake("--reviewer-key %q must be URI=FILE", pin)
 		}
 		keys, err := jwk.ReadSet(file)
 		if err != nil {

@@ -38,7 +38,7 @@ func (c *importCommand) Run() error {
 	}
 	// An archive keeps its own id, whatever CHAPD_WORKSPACE says: the entries name it.
 	if admin.Workspace = cmp.Or(named, admin.Workspace); admin.Workspace == "" {
-		return exitError{exitUnknown, errors.New("the export does not say which workspace it is of: give --workspace")}
+		return mistake("the export does not say which workspace it is of: give --workspace")
 	}
 	archive, err := admin.Import(ctx, io.MultiReader(&start, file))
 	if err != nil {

@@ -74,7 +74,7 @@ func (c *inboxCommand) join(ctx context.Context, reader *client.Client) error {
 		return nil
 	}
 	if err := rules.CheckParticipant(reader.As); err != nil {
-		return exitError{exitUnknown, fmt.Errorf("--as %q is not a URI such as human:ann@example.org", reader.As)}
+		return mistake("--as %q is not a URI such as human:ann@example.org", reader.As)
 	}
 	workspace, err := reader.Describe(ctx)
 	failure, ok := errors.AsType[*client.HTTPError](err)

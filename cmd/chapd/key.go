@@ -1,8 +1,6 @@
 package main
 
 import (
-	"errors"
-
 	"github.com/chapd/chapd/log/jwk"
 )
 
@@ -17,7 +15,7 @@ type keyNewCommand struct {
 
 func (c *keyNewCommand) Run() error {
 	if c.File == "-" {
-		return exitError{exitUnknown, errors.New("a private key is never printed; name a file for it")}
+		return mistake("a private key is never printed; name a file for it")
 	}
 	key := jwk.Generate()
 	if err := key.WriteNew(c.File); err != nil {

@@ -60,6 +60,16 @@ type exitError struct {
 
 func (e exitError) Error() string { return fmt.Sprintf("exit status %d: %v", e.status, e.cause) }
 
+// mistake returns the error for a command line that cannot work.
+func mistake(format string, args ...any) error {
+	return exitError{exitUnknown, fmt.Errorf(format, args...)}
+}
+
+// tell writes a line for the user, apart from the command's output.
+func tell(format string, args ...any) {
+	fmt.Fprintln(os.Stderr, plain.Line(fmt.Sprintf(format, args...)))
+}
+
 func main() {
 	err := run(os.Args[1:])
 	if err == nil {
@@ -118,7 +128,7 @@ func run(args []string) error {
 	}
 	command, err := parser.Parse(args)
 	if err != nil {
-		return exitError{exitUnknown, fmt.Errorf("%w (see --help)", err)}
+		return mistake("%w (see --help)", err)
 	}
 	return command.Run()
 }

@@ -23,10 +23,14 @@ type overrideCommand struct {
 
 var (
 	errUnedited = errors.New("the draft is unchanged, so nothing was decided: to accept it as it is, use chapd approve")
-	errNoReason = exitError{exitUnknown, errors.New("an override needs a reason: give --reason")}
+	errNoReason = mistake("an override needs a reason: give --reason")
 )
 
-func (c *overrideCommand) Run(ctx context.Context) error {
+func (c *overrideCommand) Run() error {
+	ctx := context.Background()
+	if c.File == "" {
+		ctx = untilSignal() // there will be edits to keep
+	}
 	d, err := c.begin(ctx)
 	if err != nil {
 		return err
@@ -52,7 +56,7 @@ func (c *overrideCommand) Run(ctx context.Context) error {
 func (d *decision) overrideInEditor(ctx context.Context) error {
 	editor := cmp.Or(os.Getenv("VISUAL"), os.Getenv("EDITOR"))
 	if editor == "" {
-		return exitError{exitUnknown, errors.New("set VISUAL or EDITOR, or name a file that holds the edited draft (see: chapd show --draft)")}
+		return mistake("set VISUAL or EDITOR, or name a file that holds the edited draft (see: chapd show --draft)")
 	}
 	text, err := d.task.editable()
 	if err != nil {

@@ -50,16 +50,16 @@ func (*submitCommand) Help() string {
 		"1 if it was rejected, 3 if a revision was asked for, and 2 on an error or if nobody decided."
 }
 
-func (c *submitCommand) Run(ctx context.Context) error {
-	err := c.submit(ctx)
+func (c *submitCommand) Run() error {
+	err := c.submit()
 	if _, decided := errors.AsType[exitError](err); err != nil && !decided {
 		return exitError{exitUnknown, err} // a fault must not read as a rejection
 	}
 	return err
 }
 
-func (c *submitCommand) submit(ctx context.Context) error {
-	agent, err := c.participant(ctx)
+func (c *submitCommand) submit() error {
+	agent, err := c.participant(context.Background())
 	if err != nil {
 		return err
 	}
@@ -67,6 +67,7 @@ func (c *submitCommand) submit(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	ctx := untilSignal() // from here on there may be a draft to withdraw
 	id, err := agent.Submit(ctx, draft)
 	switch {
 	case err != nil:

@@ -31,10 +31,10 @@ type createTokenCommand struct {
 
 func (c *createTokenCommand) Run(ctx context.Context) error {
 	if c.Auditor == (c.Participant != "") {
-		return exitError{exitUnknown, errors.New("give either --participant URI or --auditor")}
+		return mistake("give either --participant URI or --auditor")
 	}
 	if c.Expires != nil && *c.Expires <= 0 {
-		return exitError{exitUnknown, errors.New("--expires must be more than 0: leave it out for a token that lasts")}
+		return mistake("--expires must be more than 0: leave it out for a token that lasts")
 	}
 	admin, err := c.reader(ctx)
 	if err != nil {
@@ -103,7 +103,7 @@ func (c *revokeTokenCommand) Run(ctx context.Context) error {
 	// Only the id is sent, since proxies log paths.
 	id := tokens.ID(strings.TrimSpace(c.ID))
 	if id == "" {
-		return exitError{exitUnknown, errors.New("give the token to revoke, or its id from chapd token list")}
+		return mistake("give the token to revoke, or its id from chapd token list")
 	}
 	admin, err := c.reader(ctx)
 	if err != nil {

@@ -41,7 +41,7 @@ type verifyReceiptsCommand struct {
 	JSON         bool     `help:"Print a JSON line for each receipt, then one for the summary."`
 }
 
-func (c *verifyReceiptsCommand) Run(ctx context.Context) error {
+func (c *verifyReceiptsCommand) Run() error {
 	options, err := c.options()
 	if err != nil {
 		if _, ok := errors.AsType[exitError](err); !ok {
@@ -51,7 +51,7 @@ func (c *verifyReceiptsCommand) Run(ctx context.Context) error {
 	}
 	out := bufio.NewWriterSize(os.Stdout, 64<<10)
 	timesAllowed := 0
-	summary, err := acta.Verify(ctx, c.receipts(c.Files...), options, func(r acta.Result) error {
+	summary, err := acta.Verify(context.Background(), c.receipts(c.Files...), options, func(r acta.Result) error {
 		if r.ForCall && r.Outcome == acta.Valid && r.Decision == "allow" {
 			timesAllowed++
 		}

@@ -35,7 +35,7 @@ func newWorkspace(created string, defaults log.Defaults) Workspace {
 		StepUpWindow:    300,
 		SignaturePolicy: "all",
 		JoinPolicy:      "open",
-		ReviewRule:      anyOneApproves,
+		ReviewRule:      AnyOneApproves,
 		Defaults:        defaults,
 	}
 }
@@ -99,7 +99,7 @@ func createWorkspace(s *step, p *createWorkspaceParams) (any, error) {
 	w.SignaturePolicy, errs[2] = choose("signature_policy", p.SignaturePolicy, w.SignaturePolicy, "all", "humans")
 	w.JoinPolicy, errs[3] = choose("join_policy", p.JoinPolicy, w.JoinPolicy, "open", "invite")
 	w.ReviewRule = cmp.Or(Rule(p.ReviewRule), w.ReviewRule)
-	if err := cmp.Or(cmp.Or(errs[:]...), w.ReviewRule.check("review_rule"), checkProfiles(p.Profiles)); err != nil {
+	if err := cmp.Or(cmp.Or(errs[:]...), w.ReviewRule.checkParam("review_rule"), checkProfiles(p.Profiles)); err != nil {
 		return nil, err
 	}
 	if len(p.Profiles) > 0 {

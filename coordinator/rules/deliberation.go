@@ -198,9 +198,9 @@ func (d *deliberation) count() closeResult {
 	}
 	approved := false
 	switch {
-	case kind == string(anyOneApproves):
+	case kind == string(AnyOneApproves):
 		approved = r.Tally.Yea >= 1
-	case kind == string(allApprove):
+	case kind == string(AllApprove):
 		approved = r.Tally.Yea == int64(len(d.Voters))
 	case kind == "quorum" && !reaches(r.Tally.Yea+r.Tally.Nay):
 		r.Reason = "quorum not met"

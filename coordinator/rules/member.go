@@ -63,14 +63,14 @@ func (r *reader) people(limit int) (uris []string) {
 // with its type.
 func IsHuman(uri string) bool { return strings.HasPrefix(uri, typeHuman+":") }
 
-// isScope reports whether a URI stands for any member.
-func isScope(uri string) bool {
+// IsScope reports whether a URI stands for any member.
+func IsScope(uri string) bool {
 	return strings.HasPrefix(uri, "group:") || strings.HasPrefix(uri, "workspace:")
 }
 
 // Addresses reports whether a list of recipients names a member, or holds a scope.
 func Addresses(to []string, uri string) bool {
-	return slices.Contains(to, uri) || slices.ContainsFunc(to, isScope)
+	return slices.Contains(to, uri) || slices.ContainsFunc(to, IsScope)
 }
 
 func (s *step) needAdmin(to string) error {

@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -10,9 +11,10 @@ import (
 // or quorum:<n>.
 type Rule string
 
+// The rules that take no number.
 const (
-	anyOneApproves Rule = "any_one_approves"
-	allApprove     Rule = "all_approve"
+	AnyOneApproves Rule = "any_one_approves"
+	AllApprove     Rule = "all_approve"
 )
 
 // quorum returns the n of quorum:<n>, and 0 for any other rule.
@@ -25,11 +27,19 @@ func (r Rule) quorum() int {
 	return int(n)
 }
 
-// Valid reports whether r is one of the three rules.
-func (r Rule) Valid() bool { return r == anyOneApproves || r == allApprove || r.quorum() > 0 }
+func (r Rule) valid() bool { return r == AnyOneApproves || r == AllApprove || r.quorum() > 0 }
 
-func (r Rule) check(field string) error {
-	if !r.Valid() {
+// Check refuses a rule that is not one of the three. It passes the empty rule,
+// which stands for the workspace's.
+func (r Rule) Check() error {
+	if r != "" && !r.valid() {
+		return fmt.Errorf("rule %q is not any_one_approves, all_approve or quorum:<n>", r)
+	}
+	return nil
+}
+
+func (r Rule) checkParam(field string) error {
+	if !r.valid() {
 		return invalid("%s is %q; it must be any_one_approves, all_approve or quorum:<n> with n at least 1", field, r)
 	}
 	return nil
@@ -38,14 +48,14 @@ func (r Rule) check(field string) error {
 // Met reports whether approvers, who are distinct, satisfy the rule in a round
 // that is addressed to reviewers. A rule that is not valid is never met.
 func (r Rule) Met(reviewers, approvers []string) bool {
-	awaited := func(uri string) bool { return !isScope(uri) && !slices.Contains(approvers, uri) }
-	return r.Valid() && len(approvers) >= r.needs(reviewers) && (r != allApprove || !slices.ContainsFunc(reviewers, awaited))
+	awaited := func(uri string) bool { return !IsScope(uri) && !slices.Contains(approvers, uri) }
+	return r.valid() && len(approvers) >= r.needs(reviewers) && (r != AllApprove || !slices.ContainsFunc(reviewers, awaited))
 }
 
 // needs returns the fewest approvers that can meet the rule.
 func (r Rule) needs(reviewers []string) int {
-	if r == allApprove {
-		return max(1, len(slices.DeleteFunc(slices.Clone(reviewers), isScope)))
+	if r == AllApprove {
+		return max(1, len(slices.DeleteFunc(slices.Clone(reviewers), IsScope)))
 	}
 	return max(1, r.quorum())
 }
@@ -53,5 +63,5 @@ func (r Rule) needs(reviewers []string) int {
 // weakerThan reports whether some approvers would meet r and not floor. Reviewers
 // can be added to a round, so nothing but all_approve is as strong as all_approve.
 func (r Rule) weakerThan(floor Rule, reviewers []string) bool {
-	return (floor == allApprove && r != allApprove) || r.needs(reviewers) < floor.needs(reviewers)
+	return (floor == AllApprove && r != AllApprove) || r.needs(reviewers) < floor.needs(reviewers)
 }

@@ -135,7 +135,7 @@ func (s *step) submitOutput(t *task, output []byte) (any, error) {
 		reviewers = s.people(maxReviewers + 1)
 	}
 	if len(reviewers) > maxReviewers {
-		if last.Rule == allApprove {
+		if last.Rule == AllApprove {
 			return nil, forbidden("all_approve would need more than %d reviewers, which is the limit", maxReviewers)
 		}
 		// The review is required, so of this scope only people who are not authors can decide.
@@ -174,8 +174,8 @@ func requestReview(s *step, p *requestReviewParams) (any, error) {
 		return nil, Refuse(CodeNotReviewable, "the task's approval has been claimed: create a new task for new work")
 	case len(p.To) == 0:
 		return nil, invalid("params.to is empty: name at least one reviewer")
-	case !rule.Valid():
-		return nil, rule.check("rule")
+	case !rule.valid():
+		return nil, rule.checkParam("rule")
 	case open && (log.Digest(p.Artefact) != t.Review.DraftDigest || (p.Rule != "" && rule != t.Review.Rule)):
 		return nil, Refuse(CodeReviewConflict, "a review of another draft, or under another rule, is open: withdraw it with task.update to in_progress")
 	}
@@ -203,7 +203,7 @@ func (s *step) checkRequiredAmendment(t *task, to []string) error {
 		return forbidden("this task requires review: its assignee opens the review with task.complete")
 	case slices.Contains(t.Review.Authors, s.call.From):
 		return forbidden("an author cannot change who reviews a task that requires review")
-	case slices.ContainsFunc(to, isScope):
+	case slices.ContainsFunc(to, IsScope):
 		return invalid("params.to: a required review is addressed to people by name, not to a scope")
 	}
 	for _, uri := range to {

@@ -49,8 +49,8 @@ func (c *Config) check() error {
 		return fmt.Errorf(`%q is not a participant's URI, such as "agent:refund-bot"`, c.Client.As)
 	case c.Timeout < 0:
 		return errors.New("the timeout is negative")
-	case c.Rule != "" && !c.Rule.Valid():
-		return fmt.Errorf("rule %q is not any_one_approves, all_approve or quorum:<n>", c.Rule)
+	case c.Rule.Check() != nil:
+		return c.Rule.Check()
 	case c.Rule != "" && !c.Rule.Met(c.Reviewers, c.Reviewers):
 		return fmt.Errorf("rule %s needs more reviewers than the %d given", c.Rule, len(c.Reviewers))
 	}

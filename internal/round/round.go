@@ -75,7 +75,7 @@ func (d *Decision) Outcome() Outcome {
 		o.Reason = r.failure
 	case r.rule == "":
 		o.Status, o.Reason = CannotTell, "the entries do not show the workspace's review_rule"
-	case r.rule == allApprove && r.reviewersUnknown:
+	case r.rule == rules.AllApprove && r.reviewersUnknown:
 		o.Status, o.Reason = CannotTell, "the rule is all_approve, and the entries do not show who the reviewers were"
 	case r.rule.Met(r.reviewers, approvers):
 		o.Status = Met
@@ -86,11 +86,6 @@ func (d *Decision) Outcome() Outcome {
 	}
 	return o
 }
-
-const (
-	anyOneApproves rules.Rule = "any_one_approves"
-	allApprove     rules.Rule = "all_approve"
-)
 
 type round struct {
 	request       log.Entry

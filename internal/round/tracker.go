@@ -50,11 +50,11 @@ func (t *Tracker) Add(e log.Entry) *Decision {
 		return nil
 	}
 	if e.Seq == 0 {
-		t.rule = anyOneApproves
+		t.rule = rules.AnyOneApproves
 	}
 	switch method := e.Method(); method {
 	case "workspace.create":
-		t.rule = cmp.Or(rules.Rule(text(e, "review_rule")), anyOneApproves)
+		t.rule = cmp.Or(rules.Rule(text(e, "review_rule")), rules.AnyOneApproves)
 	case "participant.join":
 		if rules.IsHuman(e.From()) {
 			t.people[e.From()] = true
@@ -199,7 +199,7 @@ func (t *Tracker) complete(e log.Entry) {
 	r := round{rule: t.rule, reviewersUnknown: true, presumed: e.Result == nil}
 	if last := k.round; last != nil {
 		r.rule, r.ruleDoubtful, r.reviewers, r.reviewersUnknown = last.rule, last.ruleDoubtful, last.reviewers, last.reviewersUnknown
-	} else if t.rule == allApprove && !t.partial { // no other rule needs the names
+	} else if t.rule == rules.AllApprove && !t.partial { // no other rule needs the names
 		r.reviewers, r.reviewersUnknown = slices.Collect(maps.Keys(t.people)), false
 	}
 	r.reviewers = slices.DeleteFunc(slices.Clone(r.reviewers), func(uri string) bool {
@@ -223,8 +223,8 @@ func (t *Tracker) request(e log.Entry) {
 		k.addAuthor(from)
 	}
 	k.open(e, round{
-		rule: cmp.Or(rule, t.rule), ruleDoubtful: rule == "" && t.rule != anyOneApproves && e.Result == nil,
-		reviewers: to, reviewersUnknown: same && rule != allApprove && t.rule != allApprove,
+		rule: cmp.Or(rule, t.rule), ruleDoubtful: rule == "" && t.rule != rules.AnyOneApproves && e.Result == nil,
+		reviewers: to, reviewersUnknown: same && rule != rules.AllApprove && t.rule != rules.AllApprove,
 	})
 }
 

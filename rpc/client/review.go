@@ -95,7 +95,7 @@ func (c *Client) Submit(ctx context.Context, d Draft) (taskID string, _ error) {
 		return "", err
 	}
 	for _, uri := range d.Reviewers {
-		if isScope := rules.Addresses([]string{uri}, ""); uri == "" || uri == c.As || (!isScope && rules.CheckParticipant(uri) != nil) {
+		if uri == c.As || (!rules.IsScope(uri) && rules.CheckParticipant(uri) != nil) {
 			return "", fmt.Errorf("%q could never review this draft: name another participant, such as human:ann@example.org", uri)
 		}
 	}
@@ -115,7 +115,7 @@ func (c *Client) Submit(ctx context.Context, d Draft) (taskID string, _ error) {
 		}
 	}
 	rule := cmp.Or(d.Rule, workspace.ReviewRule)
-	if !rules.Addresses(d.Reviewers, "") && rule != "" && !rule.Met(d.Reviewers, slices.Compact(slices.Sorted(slices.Values(d.Reviewers)))) {
+	if !slices.ContainsFunc(d.Reviewers, rules.IsScope) && rule != "" && !rule.Met(d.Reviewers, slices.Compact(slices.Sorted(slices.Values(d.Reviewers)))) {
 		return "", fmt.Errorf("rule %s needs more reviewers than %q", rule, d.Reviewers)
 	}
 	if d.Input == nil {
@@ -154,10 +154,8 @@ func (d *Draft) canonical() ([]byte, error) {
 		return nil, errors.New("the draft is empty")
 	case len(content) > rules.MaxCallBytes:
 		return nil, fmt.Errorf("the draft is %d bytes long; a whole call may have %d", len(content), rules.MaxCallBytes)
-	case d.Rule != "" && !d.Rule.Valid():
-		return nil, fmt.Errorf("rule %q is not any_one_approves, all_approve or quorum:<n>", d.Rule)
 	}
-	return content, nil
+	return content, d.Rule.Check()
 }
 
 func people(workspace *rules.Descriptor, except string) (uris []string) {

@@ -29,8 +29,8 @@ func NewServer(c *client.Client, reviewers []string, rule rules.Rule) (*sdk.Serv
 	if rules.CheckParticipant(c.As) != nil || rules.IsHuman(c.As) {
 		return nil, fmt.Errorf("an agent cannot act as %q: give it a URI of its own, such as agent:refund-bot", c.As)
 	}
-	if rule != "" && !rule.Valid() {
-		return nil, fmt.Errorf("rule %q is not any_one_approves, all_approve or quorum:<n>", rule)
+	if err := rule.Check(); err != nil {
+		return nil, err
 	}
 	about := &sdk.Implementation{Name: "chapd", Title: "Human review"}
 	if build, ok := debug.ReadBuildInfo(); ok {
