@@ -127,7 +127,7 @@ func TestASignedWorkspace(t *testing.T) {
 		check(t, err)
 		b.visit(server.URL + "/#/w/vault/tasks/" + task)
 		b.click(".bar button", "Approve")
-		b.seeToast("Approved: "+title)
+		b.seeToast("Approved: " + title)
 		b.click(".account", "")
 		b.see("dialog pre")
 		public, err := jwk.Parse([]byte(evaluate[string](b, script(`find("dialog pre").innerText`))))
