@@ -148,7 +148,11 @@ func TestFiltersFindEveryMatchInALongLog(t *testing.T) {
 				paged, next = append(paged, page.seqs()...), page.NextSeq
 			}
 			sameList(t, "audit.read by pages", paged, want)
-			for order, want := range map[string][]int64{"oldest": want, "": reversed(want)} {
+			listed := want
+			if i := slices.Index(tasks, filter.task); i >= 0 && filter.method == "" {
+				listed = slices.Concat([]int64{int64(founded + i)}, want) // this route adds the task's creation
+			}
+			for order, want := range map[string][]int64{"oldest": listed, "": reversed(listed)} {
 				got, count := pages[int64](w, "entries", fmt.Sprintf("%s&limit=%d&order=%s", query.Encode(), limit, order), "seq")
 				sameList(t, "entries in order "+order, got, want)
 				same(t, "pages", count, max((len(want)+limit-1)/limit, 1))
