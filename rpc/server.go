@@ -53,7 +53,8 @@ type Server struct {
 
 	draining context.Context
 	drain    context.CancelFunc
-	sockets  sync.WaitGroup
+	// sockets is held for reading by each open WebSocket.
+	sockets sync.RWMutex
 }
 
 // NewServer returns the server for a coordinator and its database.
@@ -227,7 +228,8 @@ func (s *Server) Drain(ctx context.Context) error {
 	s.drain()
 	closed := make(chan struct{})
 	go func() {
-		s.sockets.Wait()
+		s.sockets.Lock()
+		defer s.sockets.Unlock()
 		close(closed)
 	}()
 	select {

@@ -31,16 +31,15 @@ func (s *Server) socket(w http.ResponseWriter, r *request) error {
 	if r.Header.Get("Upgrade") == "" {
 		return fail(http.StatusUpgradeRequired, "POST a JSON-RPC call here, or open a WebSocket")
 	}
-	if s.draining.Err() != nil {
+	if s.draining.Err() != nil || !s.sockets.TryRLock() {
 		return fail(http.StatusServiceUnavailable, "the server is shutting down")
 	}
+	defer s.sockets.RUnlock()
 	// ServeHTTP has checked the origin.
 	conn, err := websocket.Accept(w, r.Request, &websocket.AcceptOptions{Subprotocols: []string{"chap.v1"}, InsecureSkipVerify: true})
 	if err != nil {
 		return nil //nolint:nilerr // Accept has answered
 	}
-	s.sockets.Add(1)
-	defer s.sockets.Done()
 	defer func() { _ = conn.CloseNow() }()
 	conn.SetReadLimit(4 * maxRawCall)
 

@@ -82,8 +82,8 @@ func TestRollingRestartLeavesNoCallInTheLogUnanswered(t *testing.T) {
 	}
 }
 
+// This runs by itself: it would starve the tests whose servers work to a time limit.
 func TestOverloadIsTurnedAwayInBoundedMemory(t *testing.T) {
-	t.Parallel()
 	const memoryLimit = 150 << 20
 	for _, test := range []struct {
 		name, input string
