@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/chapd/chapd/internal/fixture"
 	"github.com/chapd/chapd/internal/pgtest"
 )
 
@@ -24,7 +25,7 @@ func TestNothingOutlivesATestBinaryThatDies(t *testing.T) {
 	dying.Env = append(os.Environ(), "DIE=1", "TMPDIR="+openDir(t))
 	output, err := dying.Output()
 	if err == nil {
-		t.Skip("needs pgbouncer")
+		fixture.Missing(t, "pgbouncer")
 	} else if dying.ProcessState.ExitCode() != 3 {
 		t.Fatalf("%v\n%s", err, output)
 	}
