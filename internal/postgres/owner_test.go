@@ -98,6 +98,7 @@ func TestStartsAgainAfterItsOwnerIsKilled(t *testing.T) {
 	pid := f.postmaster().pid
 	check(t, syscall.Kill(pid, syscall.SIGKILL))
 	owner.kill(t)
+	await(t, "the killed server to end", func() bool { return !f.postmaster().listens() })
 
 	// The dead server's id passes to a process of the same user, as after a reboot.
 	account, err := chooseAccount(f.path(dataName))
