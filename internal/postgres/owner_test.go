@@ -95,20 +95,24 @@ func TestStartsAgainAfterItsOwnerIsKilled(t *testing.T) {
 
 	owner = startOwner(t, os.Args[0], dir, nil)
 	wantStored(t, owner.line(t))
-	pid := f.postmaster().pid
-	check(t, syscall.Kill(pid, syscall.SIGKILL))
+	var err error
+	f.account, err = chooseAccount(f.path(dataName))
+	check(t, err)
+	killed := f.postmaster()
+	if !killed.listens() {
+		t.Fatalf("no server listens at %s", killed.socket)
+	}
+	check(t, syscall.Kill(killed.pid, syscall.SIGKILL))
 	owner.kill(t)
-	await(t, "the killed server to end", func() bool { return !f.postmaster().listens() })
+	await(t, "the killed server to end", func() bool { return !killed.listens() })
 
 	// The dead server's id passes to a process of the same user, as after a reboot.
-	account, err := chooseAccount(f.path(dataName))
-	check(t, err)
-	bystander := account.command("/bin", "sleep", "60")
+	bystander := f.account.command("/bin", "sleep", "60")
 	check(t, bystander.Start())
 	for _, path := range []string{f.path(lockName), f.path(dataName, pidName)} {
 		content, err := os.ReadFile(path)
 		check(t, err)
-		check(t, os.WriteFile(path, []byte(strings.Replace(string(content), strconv.Itoa(pid), strconv.Itoa(bystander.Process.Pid), 1)), 0o600))
+		check(t, os.WriteFile(path, []byte(strings.Replace(string(content), strconv.Itoa(killed.pid), strconv.Itoa(bystander.Process.Pid), 1)), 0o600))
 	}
 	wantStored(t, start(t, Options{Dir: dir}).URL())
 	check(t, bystander.Process.Kill())
