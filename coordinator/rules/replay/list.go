@@ -14,12 +14,14 @@ type listName struct{ kind, state string }
 // into pages, so that neither a change nor a look at its start costs its length.
 type list struct{ pages [][]item }
 
-type item struct {
-	created int64
-	id      string
+// An item is a record's seq of creation, and its place in the spool.
+type item struct{ created, offset int64 }
+
+func (a item) compare(b item) int {
+	return cmp.Or(cmp.Compare(a.created, b.created), cmp.Compare(a.offset, b.offset))
 }
 
-func (r *Replay) list(kind, state string) *list {
+func (r *records) list(kind, state string) *list {
 	name := listName{kind, state}
 	if r.lists[name] == nil {
 		r.lists[name] = &list{}
@@ -33,9 +35,7 @@ func (l *list) find(it item) (page *[]item, at int) {
 		l.pages = append(l.pages, nil)
 	}
 	page = &l.pages[it.created/pageSpan]
-	at, _ = slices.BinarySearchFunc(*page, it, func(a, b item) int {
-		return cmp.Or(cmp.Compare(a.created, b.created), cmp.Compare(a.id, b.id))
-	})
+	at, _ = slices.BinarySearchFunc(*page, it, item.compare)
 	return page, at
 }
 
