@@ -267,12 +267,12 @@ func (v *verification) checkReview(f *Findings, c *citation) *Review {
 		return nil
 	}
 	f.Add(audit.NewCheck(name, Holds, "the rule %s was met by %s, for %s",
-		r.Rule, strings.Join(r.approvers, ", "), r.Output))
+		r.Rule, strings.Join(r.Approvers(), ", "), r.Output))
 	if r.Requirements != nil {
 		f.Add(audit.NewCheck("policy", Holds, "for kind %.100q: %s", r.Kind, describeRequirements(r.Requirements)))
 	}
 	met := &Review{
-		Rule: string(r.Rule), Approvers: r.approvers, OutputDigest: r.Output, Kind: r.Kind,
+		Rule: string(r.Rule), Approvers: r.Approvers(), OutputDigest: r.Output, Kind: r.Kind,
 		Requirements: r.Requirements,
 	}
 	for _, vote := range r.Votes {
@@ -327,7 +327,7 @@ func (v *verification) checkVoided(name string, by log.Entry) Check {
 	return audit.NewCheck(name, Fails, "%s, and the record is no older", voided)
 }
 
-func (v *verification) checkAction(e log.Entry, r *review) Check {
+func (v *verification) checkAction(e log.Entry, r *round.Outcome) Check {
 	const name = "action"
 	switch {
 	case e.Method() == methodReject:

@@ -217,10 +217,10 @@ func (r *BundleReport) judge(v *verification, entries []log.Entry) {
 		return
 	}
 	outcome := last.Outcome()
-	c.review = &review{outcome, outcome.Approvers()}
+	c.review = &outcome
 	if c.entry.Method() == methodReject {
 		c.review.Reason = v.describe(*c.entry, c).String()
-	} else if outcome.Status == round.Met && !agrees(outcome, *c.entry) {
+	} else if outcome.Status == round.Met && !outcome.Agrees(*c.entry) {
 		c.review.Status = round.NotMet
 		c.review.Reason = fmt.Sprintf("the entries do not bear out the result of seq %d", c.entry.Seq)
 	}
@@ -240,14 +240,6 @@ func (r *BundleReport) judge(v *verification, entries []log.Entry) {
 		r.Add(v.checkApprover(c))
 	}
 	v.qualifyVotes(&r.Findings, r.Review.Votes, c)
-}
-
-// agrees reports whether the verifier's own count is what the completing decision was answered.
-func agrees(o round.Outcome, decision log.Entry) bool {
-	var stated chap.Authorised
-	err := json.Unmarshal(rawjson.Get(decision.Result, "review"), &stated)
-	return err == nil && !o.Stated && stated.OutputDigest == o.Output && stated.Rule == o.Rule &&
-		stated.Kind == o.Kind && len(stated.Requirements) == len(o.Requirements)
 }
 
 func checkVoteSignatures(c *citation) Check {

@@ -7,13 +7,9 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/go-json-experiment/json"
-
-	"github.com/chapd/chapd/chap"
 	"github.com/chapd/chapd/evidence/audit"
 	"github.com/chapd/chapd/evidence/internal/keyring"
 	"github.com/chapd/chapd/evidence/internal/round"
-	"github.com/chapd/chapd/internal/rawjson"
 	"github.com/chapd/chapd/log"
 	"github.com/chapd/chapd/log/proof"
 	"github.com/chapd/chapd/rpc/client"
@@ -35,15 +31,9 @@ type citation struct {
 	// findings are about the source itself. The first check is that of step 4.
 	findings Findings
 	// review is nil unless the entry is an accepted decision.
-	review *review
+	review *round.Outcome
 	// keys is nil for a proof, which shows no key history.
 	keys *keyring.Ring
-}
-
-// A review is a round's outcome. A proof names approvers whose votes it does not show.
-type review struct {
-	round.Outcome
-	approvers []string
 }
 
 // FromExport resolves references in an export in UTF-8, which is read once, from
@@ -82,9 +72,8 @@ func (x exportSource) resolve(ctx context.Context, seqs []int64) (map[int64]*cit
 		c.findings.NotEstablished = report.NotEstablished
 		last := seq
 		if decision := report.Decisions[seq]; decision != nil {
-			outcome := decision.Outcome()
-			c.review = &review{outcome, outcome.Approvers()}
-			for _, vote := range outcome.Votes {
+			c.review = new(decision.Outcome())
+			for _, vote := range c.review.Votes {
 				last = max(last, vote.Seq)
 			}
 		}
@@ -131,8 +120,8 @@ func (x proofSource) get(ctx context.Context, seq int64) (_ *proof.Inclusion, mi
 	return p, "", err
 }
 
-// dropAuthors takes away an approval that rests on an author's vote, which version 1
-// of the rules counted. The task's entries are not proved, so they can give nothing.
+// dropAuthors takes away an approval that rests on an author's vote. The task's
+// entries are not proved, so they can give nothing.
 func (x proofSource) dropAuthors(ctx context.Context, c *citation) error {
 	if x.server == nil || c.review == nil || c.review.Status != round.Met || c.findings.Outcome != Holds {
 		return nil
@@ -145,15 +134,10 @@ func (x proofSource) dropAuthors(ctx context.Context, c *citation) error {
 		} else if err != nil {
 			return fmt.Errorf("reading the entries of the decision's task: %w", err)
 		}
-		decision := tracker.Add(e)
-		if e.Seq != c.entry.Seq || decision == nil {
-			continue
+		if decision := tracker.Add(e); decision != nil && e.Seq == c.entry.Seq {
+			c.review.DropAuthors(decision)
+			break
 		}
-		if author := decision.SelfApprover(); author != "" {
-			c.review.Status, c.review.Reason = round.NotMet, author+" is an author of the draft"
-		}
-		c.review.approvers = slices.DeleteFunc(c.review.approvers, decision.IsAuthor)
-		break
 	}
 	return nil
 }
@@ -187,7 +171,7 @@ func (x proofSource) resolve(ctx context.Context, seqs []int64) (map[int64]*cita
 }
 
 func (x proofSource) cite(p proof.Inclusion) *citation {
-	c := &citation{entry: &p.Entry, review: reviewInResult(p.Entry)}
+	c := &citation{entry: &p.Entry, review: round.FromResult(p.Entry)}
 	signed, err := p.Verify(x.trust.LogKey)
 	if err == nil {
 		err = x.trust.Check(p.Checkpoint, p.Entry.Arrived)
@@ -209,70 +193,4 @@ func (x proofSource) cite(p proof.Inclusion) *citation {
 	c.findings.LeaveOpen(true, "that no approver wrote the draft, and that no recovery voided the approval: "+
 		"only the whole log shows that")
 	return c
-}
-
-// reviewInResult reads what the server answered to a decision. It checks that
-// answer as far as a lone entry allows.
-func reviewInResult(e log.Entry) *review {
-	method := e.Method()
-	if e.Refused() || verbs[method] == "" {
-		return nil
-	}
-	r := &review{}
-	declared := rawjson.Text(e.Param("approved_artefact_digest"))
-	if method == methodApprove {
-		r.Output, _ = log.ParseHash(declared) // without one, only the result can tell
-	}
-	var stated chap.Authorised
-	hasResult := json.Unmarshal(rawjson.Get(e.Result, "review"), &stated) == nil
-	if hasResult {
-		r.Rule, r.Output = stated.Rule, stated.OutputDigest
-		r.Kind, r.Requirements, r.Stated = stated.Kind, stated.Requirements, true
-		slices.Sort(stated.Approvers)
-		stated.Approvers = slices.Compact(stated.Approvers)
-		isNoPerson := func(uri string) bool { return !chap.IsHuman(uri) }
-		r.approvers = slices.DeleteFunc(slices.Clone(stated.Approvers), isNoPerson)
-	}
-	if slices.Contains(r.approvers, e.From()) {
-		r.Votes = []log.Entry{e}
-	}
-	unmet := slices.IndexFunc(r.Requirements, func(q chap.Requirement) bool { return !meets(r.approvers, q) })
-	r.Status = round.NotMet
-	switch {
-	case method == methodReject:
-		r.Reason = "the draft was rejected"
-	case !chap.IsHuman(e.From()):
-		r.Reason = e.From() + " is not a person"
-	case !hasResult:
-		r.Status = round.CannotTell
-		r.Reason = "the proof does not show a review being completed: " +
-			"that takes the proof of a chapd workspace's last vote, or the whole log"
-	case r.Votes == nil || (method == methodOverride && len(stated.Approvers) > 1):
-		r.Reason = "the result names other approvers than the call allows"
-	case method == methodApprove && declared != "" && declared != r.Output.String():
-		r.Reason = fmt.Sprintf("approved_artefact_digest is %s, but the result released %s", declared, r.Output)
-	case !r.Rule.Met(nil, r.approvers):
-		r.Reason = fmt.Sprintf("the rule %s was not met; people whose approval counts: %d", r.Rule, len(r.approvers))
-	case unmet >= 0:
-		r.Reason = fmt.Sprintf("the rule %.100q was not met by the people whom the result names",
-			r.Requirements[unmet].Name)
-	case r.Rule == chap.AllApprove && len(r.approvers) < len(stated.Approvers):
-		r.Status = round.CannotTell
-		r.Reason = "the rule is all_approve, " +
-			"and a proof does not show whether it needed the approvers who are not people"
-	default:
-		r.Status = round.Met
-	}
-	return r
-}
-
-// meets reports whether enough of the approvers are among those whom a requirement counts.
-func meets(approvers []string, q chap.Requirement) bool {
-	count := 0
-	for _, uri := range approvers {
-		if slices.Contains(q.Approvers, uri) {
-			count++
-		}
-	}
-	return count >= max(1, q.Approvals)
 }

@@ -111,9 +111,9 @@ func (v *verification) describe(e log.Entry, c *citation) Vote {
 func (v *verification) checkApprover(c *citation) Check {
 	const name = "approver"
 	wanted := func(uri string) bool { return v.Approver == "" || uri == v.Approver }
-	unseen := slices.DeleteFunc(slices.Clone(c.review.approvers), func(uri string) bool { return !wanted(uri) })
+	unseen := slices.DeleteFunc(slices.Clone(c.review.Approvers()), func(uri string) bool { return !wanted(uri) })
 	switch {
-	case len(c.review.approvers) == 0:
+	case len(c.review.Approvers()) == 0:
 		return audit.NewCheck(name, Skipped, "no vote is known to count")
 	case len(unseen) == 0:
 		return audit.NewCheck(name, Fails, "%s is not among the people whose votes count", v.Approver)

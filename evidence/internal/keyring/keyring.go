@@ -1,6 +1,9 @@
 // Package keyring works out from a log's accepted entries which calls needed a
 // signature under security-signed/1.0, and which keys were in force for them.
-// The rules hold the keys of a live workspace; this reads any coordinator's log.
+//
+// The rules keep a history of keys too, which cannot serve here. It exists only in
+// a replay of a whole log of chapd's, and the verifiers also read the logs of other
+// coordinators, and the few entries of a bundle.
 package keyring
 
 import (

@@ -291,11 +291,11 @@ func (d *Decision) judgeBySeats(o *Outcome) {
 	case !expiry.IsZero() && o.Votes[len(o.Votes)-1].Arrived.After(expiry):
 		o.Reason = "the last vote arrived after the policy's deadline, " + log.FormatTime(expiry)
 	case r.rule == "":
-		o.Status, o.Reason = CannotTell, "the entries do not show the workspace's review_rule"
+		o.Status, o.Reason = CannotTell, reasonNoRule
 	case r.rule == chap.AllApprove && r.reviewersUnknown:
 		o.Status, o.Reason = CannotTell, reasonWhoWasAsked
 	case !r.rule.Met(own.Reviewers, seats):
-		o.Reason = fmt.Sprintf("the rule %s was not met; people whose approval counts: %d", r.rule, len(own.Approvers))
+		o.Reason = reasonUnmet(r.rule, len(own.Approvers))
 	case !r.ended:
 		o.Reason = reasonIncomplete
 	default:

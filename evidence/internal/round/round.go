@@ -58,15 +58,29 @@ type Outcome struct {
 	Kind         string
 	Requirements []chap.Requirement
 	Stated       bool
+
+	// named are the people whom a lone result names, though the entry shows only its own vote.
+	named []string
 }
 
 const (
+	reasonRejected    = "the draft was rejected"
+	reasonNoRule      = "the entries do not show the workspace's review_rule"
 	reasonIncomplete  = "the coordinator has not completed the review: an earlier vote no longer counts"
 	reasonWhoWasAsked = "the rule is all_approve, and the entries do not show who the reviewers were"
 )
 
+func reasonUnmet(rule chap.Rule, votes int) string {
+	return fmt.Sprintf("the rule %s was not met; people whose approval counts: %d", rule, votes)
+}
+
 // Approvers returns who cast the votes that count.
-func (o Outcome) Approvers() []string { return senders(o.Votes) }
+func (o Outcome) Approvers() []string {
+	if o.named != nil {
+		return o.named
+	}
+	return senders(o.Votes)
+}
 
 // A Decision is one decide.* entry's part in a round.
 type Decision struct {
@@ -120,7 +134,7 @@ func (d *Decision) judgeByRule(o *Outcome) {
 	case r.failure != "":
 		o.Reason = r.failure
 	case r.rule == "":
-		o.Status, o.Reason = CannotTell, "the entries do not show the workspace's review_rule"
+		o.Status, o.Reason = CannotTell, reasonNoRule
 	case r.rule == chap.AllApprove && r.reviewersUnknown:
 		o.Status, o.Reason = CannotTell, reasonWhoWasAsked
 	case r.ended && r.met():
@@ -132,7 +146,7 @@ func (d *Decision) judgeByRule(o *Outcome) {
 	case r.met():
 		o.Reason = reasonIncomplete
 	default:
-		o.Reason = fmt.Sprintf("the rule %s was not met; people whose approval counts: %d", r.rule, len(r.votes))
+		o.Reason = reasonUnmet(r.rule, len(r.votes))
 	}
 }
 
@@ -143,14 +157,14 @@ func (d *Decision) SelfApprover() string {
 	if r == nil || !r.ended || r.failure != "" || r.underPolicy() || r.hasStandIn() || r.met() {
 		return ""
 	}
-	if i := slices.IndexFunc(r.approvers, d.IsAuthor); i >= 0 {
+	if i := slices.IndexFunc(r.approvers, d.isAuthor); i >= 0 {
 		return r.approvers[i]
 	}
 	return ""
 }
 
-// IsAuthor reports whether a person is an author of the draft that was decided on.
-func (d *Decision) IsAuthor(uri string) bool {
+// isAuthor reports whether a person is an author of the draft that was decided on.
+func (d *Decision) isAuthor(uri string) bool {
 	return d.round != nil && slices.Contains(d.round.authors, uri)
 }
 

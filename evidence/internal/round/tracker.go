@@ -344,7 +344,7 @@ func (t *Tracker) decide(e log.Entry, method string) *Decision {
 	}
 	switch {
 	case method == "decide.reject":
-		d.void = "the draft was rejected"
+		d.void = reasonRejected
 		r.fail(e, "rejected")
 		if string(e.Param("request_revision")) != "true" {
 			t.settle(e, id, "rejected")
