@@ -21,7 +21,7 @@ import (
 	"github.com/chapd/chapd/rpc/client"
 )
 
-// A Verdict is TRACE's judgement of a reference. It is narrower than an [Outcome]:
+// A Verdict is TRACE's judgement of a reference. It is narrower than an [audit.Outcome]:
 // one vote of an unmet quorum is Confirmed, and authorises nothing.
 type Verdict string
 
@@ -70,7 +70,7 @@ type Approval struct {
 	Entry *Vote `json:"entry,omitzero"`
 	// Review is set when ReviewCompleted is true.
 	Review *Review `json:"review,omitzero"`
-	Findings
+	audit.Findings
 }
 
 // A Review is a round whose rule people met.
@@ -171,41 +171,41 @@ func (v *verification) judge(reference log.Reference, c *citation) Approval {
 	}
 	noteOtherWorkspace(&a, c)
 	if c.entry == nil {
-		a.Add(audit.NewCheck("reference", CannotTell, "%s", c.missing))
+		a.Add(audit.CannotTell.Check("reference", "%s", c.missing))
 		a.Add(c.findings.Checks...)
 		return a
 	}
 	a.ReferenceResolves, a.Decision, a.Entry = true, new(c.entry.Method()), new(v.describe(*c.entry, c))
 	digest, decision := checkDigest(reference, *c.entry), v.checkDecision(*c.entry)
 	a.DigestMatches = digest.Answer()
-	a.Add(audit.NewCheck("reference", Holds, "%s", a.Entry), digest)
+	a.Add(audit.Holds.Check("reference", "%s", a.Entry), digest)
 	a.Add(c.findings.Checks...)
 	a.Add(decision)
 	switch {
-	case digest.Outcome == Fails || c.findings.Checks[0].Outcome == Fails:
+	case digest.Outcome == audit.Fails || c.findings.Checks[0].Outcome == audit.Fails:
 		a.Verdict = Contradicted
 	case a.ChainReplays == nil: // it stays unconfirmed
-	case decision.Outcome == Fails:
+	case decision.Outcome == audit.Fails:
 		a.Verdict = NotAnApproval
 	default:
 		a.Verdict = Confirmed
 	}
 	// What false evidence says of a review is not worth repeating.
-	if c.review != nil && digest.Outcome == Holds && c.findings.Outcome != Fails && a.ChainReplays != nil {
+	if c.review != nil && digest.Outcome == audit.Holds && c.findings.Outcome != audit.Fails && a.ChainReplays != nil {
 		v.judgeReview(&a, c)
 	}
 	return a
 }
 
-func (v *verification) checkRecord() Check {
+func (v *verification) checkRecord() audit.Check {
 	const name = "record"
 	if errors.Is(v.recordFault, trace.ErrTooOld) {
-		return audit.NewCheck(name, Fails,
+		return audit.Fails.Check(name,
 			"%v; check it as of an earlier time with --at, or turn the limit off with --max-age 0", v.recordFault)
 	} else if v.recordFault != nil {
-		return audit.NewCheck(name, Fails, "%v", v.recordFault)
+		return audit.Fails.Check(name, "%v", v.recordFault)
 	}
-	c := audit.NewCheck(name, Holds, "%s issued it at %s, under pinned key %s",
+	c := audit.Holds.Check(name, "%s issued it at %s, under pinned key %s",
 		v.record.Subject, v.issued().Format(time.RFC3339), v.record.Confirmation.Key.Thumbprint())
 	if !v.Record.At.IsZero() {
 		c.Detail += "; checked as of " + v.Record.At.UTC().Format(time.RFC3339)
@@ -223,7 +223,7 @@ func noteOtherWorkspace(a *Approval, c *citation) {
 	}
 }
 
-func checkDigest(reference log.Reference, e log.Entry) Check {
+func checkDigest(reference log.Reference, e log.Entry) audit.Check {
 	const name = "digest"
 	actual := e.Digest().String()
 	if strings.HasPrefix(reference.Digest, "sha384:") {
@@ -231,45 +231,45 @@ func checkDigest(reference log.Reference, e log.Entry) Check {
 	}
 	switch reference.Digest {
 	case "":
-		return audit.NewCheck(name, Fails, "the reference has no digest, so nothing ties it to this entry")
+		return audit.Fails.Check(name, "the reference has no digest, so nothing ties it to this entry")
 	case actual:
-		return audit.NewCheck(name, Holds, "the call is the one that the record cites, %s", actual)
+		return audit.Holds.Check(name, "the call is the one that the record cites, %s", actual)
 	}
-	return audit.NewCheck(name, Fails, "the record cites %s, but the call in that place is %s",
+	return audit.Fails.Check(name, "the record cites %s, but the call in that place is %s",
 		reference.Digest, actual)
 }
 
-func (v *verification) checkDecision(e log.Entry) Check {
+func (v *verification) checkDecision(e log.Entry) audit.Check {
 	const name = "decision"
 	switch method := e.Method(); {
 	case e.Refused():
-		return audit.NewCheck(name, Fails, "the coordinator refused this %s", method)
+		return audit.Fails.Check(name, "the coordinator refused this %s", method)
 	case method == methodOverride && !v.AcceptOverride:
-		return audit.NewCheck(name, Fails,
+		return audit.Fails.Check(name,
 			"%s changed the draft, and counts as an approval only with --accept-override", method)
 	case method != methodApprove && method != methodOverride:
-		return audit.NewCheck(name, Fails, "%s is not an approval", method)
+		return audit.Fails.Check(name, "%s is not an approval", method)
 	default:
-		return audit.NewCheck(name, Holds, "%s is an approval", method)
+		return audit.Holds.Check(name, "%s is an approval", method)
 	}
 }
 
 // checkReview adds the checks of a round's rules, and returns the round if people met them.
-func (v *verification) checkReview(f *Findings, c *citation) *Review {
+func (v *verification) checkReview(f *audit.Findings, c *citation) *Review {
 	const name = "review"
 	r := c.review
 	switch r.Status {
 	case round.CannotTell:
-		f.Add(audit.NewCheck(name, CannotTell, "%s", r.Reason))
+		f.Add(audit.CannotTell.Check(name, "%s", r.Reason))
 		return nil
 	case round.NotMet:
-		f.Add(audit.NewCheck(name, Fails, "%s", r.Reason))
+		f.Add(audit.Fails.Check(name, "%s", r.Reason))
 		return nil
 	}
-	f.Add(audit.NewCheck(name, Holds, "the rule %s was met by %s, for %s",
+	f.Add(audit.Holds.Check(name, "the rule %s was met by %s, for %s",
 		r.Rule, strings.Join(r.Approvers(), ", "), r.Output))
 	if r.Requirements != nil {
-		f.Add(audit.NewCheck("policy", Holds, "for kind %.100q: %s", r.Kind, describeRequirements(r.Requirements)))
+		f.Add(audit.Holds.Check("policy", "for kind %.100q: %s", r.Kind, describeRequirements(r.Requirements)))
 	}
 	met := &Review{
 		Rule: string(r.Rule), Approvers: r.Approvers(), OutputDigest: r.Output, Kind: r.Kind,
@@ -319,25 +319,25 @@ func describeRequirements(requirements []chap.Requirement) string {
 
 // checkVoided passes a record that was made while the approval still stood. Its
 // claim may be among the entries that a recovery lost, or may never have been sent.
-func (v *verification) checkVoided(name string, by log.Entry) Check {
+func (v *verification) checkVoided(name string, by log.Entry) audit.Check {
 	voided := fmt.Sprintf("the %s at seq %d voided the approval at %s", name, by.Seq, log.FormatTime(by.Arrived))
 	if v.issued().Before(by.Arrived.Truncate(time.Second)) {
-		return audit.NewCheck(name, Holds, "%s, after the record was issued", voided)
+		return audit.Holds.Check(name, "%s, after the record was issued", voided)
 	}
-	return audit.NewCheck(name, Fails, "%s, and the record is no older", voided)
+	return audit.Fails.Check(name, "%s, and the record is no older", voided)
 }
 
-func (v *verification) checkAction(e log.Entry, r *round.Outcome) Check {
+func (v *verification) checkAction(e log.Entry, r *round.Outcome) audit.Check {
 	const name = "action"
 	switch {
 	case e.Method() == methodReject:
-		return audit.NewCheck(name, Fails, "nothing was approved")
+		return audit.Fails.Check(name, "nothing was approved")
 	case r.Output == log.Hash{}:
-		return audit.NewCheck(name, CannotTell, "the evidence does not show what was approved")
+		return audit.CannotTell.Check(name, "the evidence does not show what was approved")
 	case r.Output == log.Digest(v.action):
-		return audit.NewCheck(name, Holds, "the action is the one that the decision is for")
+		return audit.Holds.Check(name, "the action is the one that the decision is for")
 	}
-	c := audit.NewCheck(name, Fails, "the action is not what was approved: it is %s, but the decision is for %s",
+	c := audit.Fails.Check(name, "the action is not what was approved: it is %s, but the decision is for %s",
 		log.Digest(v.action), r.Output)
 	if bytes.Contains(v.action, []byte(`{"$number":`)) {
 		c.Detail += " (fractions are compared as written: 0.5 is not 0.50)"
@@ -362,7 +362,7 @@ func (v *verification) qualify(a *Approval, c *citation) {
 }
 
 // qualifyVotes says what the votes of a completed review leave open.
-func (v *verification) qualifyVotes(f *Findings, votes []Vote, c *citation) {
+func (v *verification) qualifyVotes(f *audit.Findings, votes []Vote, c *citation) {
 	some := func(states ...SignatureState) bool {
 		return slices.ContainsFunc(votes, func(vote Vote) bool { return slices.Contains(states, vote.Signature) })
 	}

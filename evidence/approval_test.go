@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/chapd/chapd/evidence"
+	"github.com/chapd/chapd/evidence/audit"
 	"github.com/chapd/chapd/evidence/trace"
 	"github.com/chapd/chapd/log"
 	"github.com/chapd/chapd/log/jwk"
@@ -114,16 +115,16 @@ func TestReferences(t *testing.T) {
 	tests := []struct {
 		reference log.Reference
 		verdict   evidence.Verdict
-		want      evidence.Outcome
+		want      audit.Outcome
 		says      string
 	}{
 		{l[9].Reference(resolver), evidence.Confirmed, evidence.Holds, "human:bob approved task tsk_"},
 		{l[9].Reference("https://chap.example.org/workspaces/x"), evidence.Confirmed, evidence.Holds, `names workspace "x"`},
 		{cite(func(r *log.Reference) { r.Digest = fmt.Sprintf("sha384:%x", sha512.Sum384(l[9].Record)) }), evidence.Confirmed, evidence.Holds, "sha384:"},
-		{cite(func(r *log.Reference) { r.Digest = "" }), evidence.Contradicted, evidence.Fails, "no digest"},
-		{cite(func(r *log.Reference) { r.ID = "audit/8" }), evidence.Contradicted, evidence.Fails, "digest fails"},
-		{cite(func(r *log.Reference) { r.ID = "audit/10" }), evidence.Unconfirmed, evidence.CannotTell, "no entry with seq 10"},
-		{cite(func(r *log.Reference) { r.ID = "audit/09" }), evidence.Unconfirmed, evidence.CannotTell, "followed by a seq"},
+		{cite(func(r *log.Reference) { r.Digest = "" }), evidence.Contradicted, audit.Fails, "no digest"},
+		{cite(func(r *log.Reference) { r.ID = "audit/8" }), evidence.Contradicted, audit.Fails, "digest fails"},
+		{cite(func(r *log.Reference) { r.ID = "audit/10" }), evidence.Unconfirmed, audit.CannotTell, "no entry with seq 10"},
+		{cite(func(r *log.Reference) { r.ID = "audit/09" }), evidence.Unconfirmed, audit.CannotTell, "followed by a seq"},
 	}
 	other := cite(func(r *log.Reference) { r.Rel = "behavior-trace" })
 	references := []log.Reference{other}
@@ -139,12 +140,12 @@ func TestReferences(t *testing.T) {
 			t.Errorf("%+v is %s", test.reference, approvals[i].Verdict)
 		}
 	}
-	expect(t, verifyReferences(t, l.source(), options{}, other)[0].Findings, evidence.CannotTell, "no approval-outcome reference")
+	expect(t, verifyReferences(t, l.source(), options{}, other)[0].Findings, audit.CannotTell, "no approval-outcome reference")
 }
 
 func TestApprovalInDoubtfulLog(t *testing.T) {
 	l := story(t, "").entries
-	export := func(text string, anchor *evidence.Anchor) evidence.Source {
+	export := func(text string, anchor *audit.Anchor) evidence.Source {
 		return evidence.FromExport(strings.NewReader(text), anchor)
 	}
 	weakened := l.with(6, replacing("quorum:2", "quorum:1")).rebuilt()
@@ -180,14 +181,14 @@ func TestAlteredProof(t *testing.T) {
 		p := l.proof(8)
 		change(&p)
 		t.Run(name, func(t *testing.T) {
-			expect(t, verify(t, evidence.FromProofs(trust, p), options{}, l[8]).Findings, evidence.Fails, "proof fails")
+			expect(t, verify(t, evidence.FromProofs(trust, p), options{}, l[8]).Findings, audit.Fails, "proof fails")
 		})
 	}
-	expect(t, verify(t, evidence.FromProofs(trust, l.proof(8)), options{}, l[9]).Findings, evidence.CannotTell, "no proof is given for seq 9")
+	expect(t, verify(t, evidence.FromProofs(trust, l.proof(8)), options{}, l[9]).Findings, audit.CannotTell, "no proof is given for seq 9")
 	archived := l.prove(9, logKey.Origin("w", true))
 	expect(t, verify(t, evidence.FromProofs(trust, archived), options{}, l[9]).Findings, evidence.Holds, "did not witness those times")
 	expect(t, verify(t, evidence.FromProofs(trust, archived), options{}, l[9]).Findings, evidence.Holds, "the word of whoever imported")
-	expect(t, verify(t, evidence.FromProofs(trust, l.foreign().proof(9)), options{}, l[9]).Findings, evidence.CannotTell, "review cannot-tell")
+	expect(t, verify(t, evidence.FromProofs(trust, l.foreign().proof(9)), options{}, l[9]).Findings, audit.CannotTell, "review cannot-tell")
 }
 
 func TestSignedApproval(t *testing.T) {
@@ -204,13 +205,13 @@ func TestSignedApproval(t *testing.T) {
 	for _, test := range []struct {
 		approver       string
 		key            jwk.Key
-		byLog, byProof evidence.Outcome
+		byLog, byProof audit.Outcome
 	}{
 		{"", bobs, evidence.Holds, evidence.Holds},
 		{bob, bobs, evidence.Holds, evidence.Holds},
-		{ann, anns, evidence.Holds, evidence.CannotTell},
-		{bob, anns, evidence.Fails, evidence.Fails},
-		{bob, w.keys[bob].Public(), evidence.Fails, evidence.Fails},
+		{ann, anns, evidence.Holds, audit.CannotTell},
+		{bob, anns, audit.Fails, audit.Fails},
+		{bob, w.keys[bob].Public(), audit.Fails, audit.Fails},
 	} {
 		o := options{Approver: test.approver, ApproverKeys: jwk.Set{test.key}}
 		expect(t, verify(t, l.source(), o, l[9]).Findings, test.byLog, "approver "+string(test.byLog))
@@ -220,7 +221,7 @@ func TestSignedApproval(t *testing.T) {
 	// The record cites bob's true vote; ann's is the operator's.
 	forged := l.with(8, replacing("Fine", "Sure")).rebuilt()
 	got = verify(t, forged.source(), options{}, l[9])
-	if expect(t, got.Findings, evidence.Fails, "signatures fails: seq 8"); got.ReviewCompleted != nil {
+	if expect(t, got.Findings, audit.Fails, "signatures fails: seq 8"); got.ReviewCompleted != nil {
 		t.Errorf("review_completed is %t", *got.ReviewCompleted)
 	}
 }

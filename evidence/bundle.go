@@ -27,7 +27,7 @@ import (
 // BundleOptions say what a relying party trusts and demands. Action, Approver and
 // ApproverKeys are as in [ApprovalOptions].
 type BundleOptions struct {
-	Trust
+	audit.Trust
 	Action       []byte
 	Approver     string
 	ApproverKeys jwk.Set
@@ -48,7 +48,7 @@ type BundleReport struct {
 	Output jsontext.Value `json:"output,omitzero"`
 	// Claim is set if the approval had been spent by AsOf.
 	Claim *Claim `json:"claim,omitzero"`
-	Findings
+	audit.Findings
 }
 
 // A Claim is the spending of an approval.
@@ -95,7 +95,7 @@ func VerifyBundle(ctx context.Context, text []byte, options BundleOptions) (*Bun
 }
 
 // checkWhole sets TaskID if the entries are those that the log holds, and all that its key signed for.
-func (r *BundleReport) checkWhole(b *bundle.Bundle, trust Trust) {
+func (r *BundleReport) checkWhole(b *bundle.Bundle, trust audit.Trust) {
 	checkpoint, err := b.CheckProof(trust.LogKey)
 	if err != nil {
 		r.Add(audit.Faulted("proof", err))
@@ -115,11 +115,10 @@ func (r *BundleReport) checkWhole(b *bundle.Bundle, trust Trust) {
 	if err := trust.Check(b.Checkpoint, b.Entries[len(b.Entries)-1].Arrived); err != nil {
 		r.Add(audit.Faulted("proof", err))
 	} else {
-		r.Add(audit.NewCheck("proof",
-			Holds, "%s signs these %d entries, with their times and results, in a log of %d%s",
+		r.Add(audit.Holds.Check("proof", "%s signs these %d entries, with their times and results, in a log of %d%s",
 			checkpoint.Origin, len(b.Entries), checkpoint.Size, trust.Cosignatures(b.Checkpoint)))
 	}
-	r.Add(audit.NewCheck("contents", Holds, "the log key signs that no other entry bore on the task at %s",
+	r.Add(audit.Holds.Check("contents", "the log key signs that no other entry bore on the task at %s",
 		log.FormatTime(at)))
 	r.LeaveOpen(true, "what happened after "+log.FormatTime(at)+": the approval may since have been spent or voided")
 	r.LeaveOpen(trust.Retired(), "that the list of contents is the operator's: no witness cosigns it, "+
@@ -138,7 +137,7 @@ func (r *BundleReport) checkAgainstLog(ctx context.Context, b *bundle.Bundle, op
 		return nil
 	}
 	var kept []log.Entry
-	anchor := &Anchor{Checkpoint: b.Checkpoint, Trust: Trust{LogKey: options.LogKey}}
+	anchor := &audit.Anchor{Checkpoint: b.Checkpoint, Trust: audit.Trust{LogKey: options.LogKey}}
 	report, err := audit.Verify(ctx, options.Export, anchor, func(e log.Entry) error {
 		if bundle.Bears(e, b.TaskID) {
 			kept = append(kept, e)
@@ -149,7 +148,7 @@ func (r *BundleReport) checkAgainstLog(ctx context.Context, b *bundle.Bundle, op
 		return err
 	}
 	for _, check := range report.Checks {
-		if (check.Outcome == Fails || check.Outcome == CannotTell) && check.Name != audit.ClaimsCheck {
+		if (check.Outcome == audit.Fails || check.Outcome == audit.CannotTell) && check.Name != audit.ClaimsCheck {
 			check.Name = name
 			r.Add(check)
 			return nil
@@ -171,7 +170,7 @@ func (r *BundleReport) checkAgainstLog(ctx context.Context, b *bundle.Bundle, op
 		cause := fmt.Errorf("the operator signed a list of contents that leaves out this %s", leftOut.Method())
 		r.Add(audit.Faulted(name, &log.Break{Seq: leftOut.Seq, Cause: cause}))
 	default:
-		r.Add(audit.NewCheck(name, Holds,
+		r.Add(audit.Holds.Check(name,
 			"the whole log replays, and no other of its first %d entries bears on the task", report.Covered))
 	}
 	return nil
@@ -213,7 +212,7 @@ func (r *BundleReport) judge(v *verification, entries []log.Entry) {
 		}
 	}
 	if last == nil {
-		r.Add(audit.NewCheck("review", Fails, "nobody has decided on task %.100s", r.TaskID))
+		r.Add(audit.Fails.Check("review", "nobody has decided on task %.100s", r.TaskID))
 		return
 	}
 	outcome := last.Outcome()
@@ -242,7 +241,7 @@ func (r *BundleReport) judge(v *verification, entries []log.Entry) {
 	v.qualifyVotes(&r.Findings, r.Review.Votes, c)
 }
 
-func checkVoteSignatures(c *citation) Check {
+func checkVoteSignatures(c *citation) audit.Check {
 	const name = "signatures"
 	verified := 0
 	for _, vote := range c.review.Votes {
@@ -256,9 +255,9 @@ func checkVoteSignatures(c *citation) Check {
 		}
 	}
 	if verified == 0 {
-		return audit.NewCheck(name, Skipped, "no vote has a signature that can be checked")
+		return audit.Skipped.Check(name, "no vote has a signature that can be checked")
 	}
-	return audit.NewCheck(name, Holds, "%d of %d votes verified against the key in force",
+	return audit.Holds.Check(name, "%d of %d votes verified against the key in force",
 		verified, len(c.review.Votes))
 }
 
@@ -269,10 +268,10 @@ var voiding = map[string]string{
 }
 
 // checkClaim says whether the approval was spent, and fails one that was voided before that.
-func (r *BundleReport) checkClaim(o round.Outcome, later []log.Entry) Check {
+func (r *BundleReport) checkClaim(o round.Outcome, later []log.Entry) audit.Check {
 	const name = "claim"
-	voided := func(how string, e log.Entry) Check {
-		return audit.NewCheck(name, Fails, "the approval is void: %s at %s (seq %d), before it was spent",
+	voided := func(how string, e log.Entry) audit.Check {
+		return audit.Fails.Check(name, "the approval is void: %s at %s (seq %d), before it was spent",
 			how, log.FormatTime(e.Arrived), e.Seq)
 	}
 	if o.Recovery != nil {
@@ -285,9 +284,9 @@ func (r *BundleReport) checkClaim(o round.Outcome, later []log.Entry) Check {
 		case r.Claim == nil && voiding[method] != "":
 			return voided("the task "+voiding[method], e)
 		case method == "approval.claim" && r.Claim != nil:
-			return audit.NewCheck(name, Fails, "the approval was spent twice, at seq %d and %d", r.Claim.Seq, e.Seq)
+			return audit.Fails.Check(name, "the approval was spent twice, at seq %d and %d", r.Claim.Seq, e.Seq)
 		case method == "approval.claim" && e.StringParam("action_digest") != o.Output.String():
-			return audit.NewCheck(name, Fails, "the approval was spent at seq %d on another action than it is for",
+			return audit.Fails.Check(name, "the approval was spent at seq %d on another action than it is for",
 				e.Seq)
 		case method == "approval.claim":
 			r.Claim = &Claim{e.Seq, e.Arrived.UTC(), e.From(), chap.OutcomeUnknown}
@@ -295,7 +294,7 @@ func (r *BundleReport) checkClaim(o round.Outcome, later []log.Entry) Check {
 			r.Claim.Outcome = e.StringParam("outcome")
 		}
 	}
-	return audit.NewCheck(name, Holds, "%s", r.spending())
+	return audit.Holds.Check(name, "%s", r.spending())
 }
 
 func (r *BundleReport) spending() string {

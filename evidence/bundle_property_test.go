@@ -9,6 +9,7 @@ import (
 	"github.com/chapd/chapd/coordinator/rules"
 	"github.com/chapd/chapd/coordinator/rules/replay"
 	"github.com/chapd/chapd/evidence"
+	"github.com/chapd/chapd/evidence/audit"
 	"github.com/chapd/chapd/evidence/bundle"
 	"github.com/chapd/chapd/evidence/internal/round"
 	"github.com/chapd/chapd/internal/rawjson"
@@ -67,13 +68,13 @@ func TestABundleAgreesWithItsLog(t *testing.T) {
 			chosen := must(bundle.Select(bundle.Log{Size: int64(len(l)), Entries: kept.matching}, id, created[id]))
 			got := verifyBundle(must(bundle.New(logKey, signed, id, chosen, stored, time.Now())), evidence.BundleOptions{})
 			want := decision.Outcome()
-			if got.Outcome == evidence.CannotTell && want.Rule == "all_approve" && l[created[id]].Method() != "task.create" {
+			if got.Outcome == audit.CannotTell && want.Rule == "all_approve" && l[created[id]].Method() != "task.create" {
 				continue // the authors of the task that it replaced were not asked, and a bundle does not show them
 			}
 			met := want.Status == round.Met
 			reached[met]++
-			falseSignature := slices.ContainsFunc(got.Checks, func(c evidence.Check) bool {
-				return c.Name == "signatures" && c.Outcome != evidence.Holds && c.Outcome != evidence.Skipped
+			falseSignature := slices.ContainsFunc(got.Checks, func(c audit.Check) bool {
+				return c.Name == "signatures" && c.Outcome != evidence.Holds && c.Outcome != audit.Skipped
 			})
 			if met != (got.Review != nil) || met && !slices.Equal(got.Review.Approvers, want.Approvers()) || falseSignature {
 				t.Errorf("seed %d, %s: the log says %v (%s), and the bundle %s", seed, id, want.Approvers(), want.Reason, fmt.Sprint(got.Checks[2:]))

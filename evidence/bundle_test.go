@@ -17,6 +17,7 @@ import (
 	"github.com/chapd/chapd/chap"
 	"github.com/chapd/chapd/coordinator/rules"
 	"github.com/chapd/chapd/evidence"
+	"github.com/chapd/chapd/evidence/audit"
 	"github.com/chapd/chapd/evidence/bundle"
 	"github.com/chapd/chapd/internal/rawjson"
 	"github.com/chapd/chapd/log"
@@ -83,7 +84,7 @@ func TestBundles(t *testing.T) {
 	}
 	for name, test := range map[string]struct {
 		play func(w *workspace) (task string)
-		want evidence.Outcome
+		want audit.Outcome
 		says string
 	}{
 		"an approval": {approved, evidence.Holds, "had not been spent"},
@@ -99,14 +100,14 @@ func TestBundles(t *testing.T) {
 			w.call(ann, "decide.override", task+lessEdit)
 			return task
 		}, evidence.Holds, "was met by human:ann"},
-		"no decision":   {func(w *workspace) string { return w.review("any_one_approves") }, evidence.Fails, "nobody has decided"},
-		"no review":     {func(w *workspace) string { return w.task(bot) }, evidence.Fails, "nobody has decided"},
-		"half a quorum": {underPolicy, evidence.Fails, `"large refunds" was not met`},
+		"no decision":   {func(w *workspace) string { return w.review("any_one_approves") }, audit.Fails, "nobody has decided"},
+		"no review":     {func(w *workspace) string { return w.task(bot) }, audit.Fails, "nobody has decided"},
+		"half a quorum": {underPolicy, audit.Fails, `"large refunds" was not met`},
 		"a rejection": {func(w *workspace) string {
 			task := underPolicy(w)
 			w.call(bob, "decide.reject", task+`,"comment":"No."`)
 			return task
-		}, evidence.Fails, "human:bob rejected task"},
+		}, audit.Fails, "human:bob rejected task"},
 		"a second round": {func(w *workspace) string {
 			task := w.review("any_one_approves")
 			w.call(ann, "decide.reject", task+`,"request_revision":true`)
@@ -166,17 +167,17 @@ func TestBundles(t *testing.T) {
 			task := approved(w)
 			w.request(bot, task, `"to":"human:bob"`)
 			return task
-		}, evidence.Fails, "was put to review again"},
+		}, audit.Fails, "was put to review again"},
 		"superseded": {func(w *workspace) string {
 			task := approved(w)
 			w.call(bot, "control.supersede", task+`,"successor_task":{"kind":"note"}`)
 			return task
-		}, evidence.Fails, "was superseded"},
+		}, audit.Fails, "was superseded"},
 		"a recovery": {func(w *workspace) string {
 			task := approved(w)
 			w.apply(must(rules.Recover("w", chap.Loss{})))
 			return task
-		}, evidence.Fails, "the log was recovered"},
+		}, audit.Fails, "the log was recovered"},
 	} {
 		for _, sealed := range []bool{false, true} {
 			t.Run(fmt.Sprint(name, ", sealed ", sealed), func(t *testing.T) {
@@ -223,8 +224,8 @@ func TestABundleSaysWhoApprovedWhat(t *testing.T) {
 			t.Errorf("%q is not in:\n%s", part, summary)
 		}
 	}
-	expect(t, verifyBundle(w.entries.bundle(task), evidence.BundleOptions{Action: []byte(`{"amount":1}`)}).Findings, evidence.Fails, "action fails")
-	expect(t, verifyBundle(w.entries.bundle(task), evidence.BundleOptions{Approver: "human:lee"}).Findings, evidence.Fails, "approver fails")
+	expect(t, verifyBundle(w.entries.bundle(task), evidence.BundleOptions{Action: []byte(`{"amount":1}`)}).Findings, audit.Fails, "action fails")
+	expect(t, verifyBundle(w.entries.bundle(task), evidence.BundleOptions{Approver: "human:lee"}).Findings, audit.Fails, "approver fails")
 
 	w.erase(task)
 	erased := w.entries.bundle(task)
@@ -239,7 +240,7 @@ func TestABundleSaysWhoApprovedWhat(t *testing.T) {
 	w.call(ann, "decide.approve", unspent)
 	w.call(bob, "decide.approve", unspent)
 	w.erase(unspent)
-	expect(t, verifyBundle(w.entries.bundle(unspent), evidence.BundleOptions{}).Findings, evidence.Fails, "the task was erased")
+	expect(t, verifyBundle(w.entries.bundle(unspent), evidence.BundleOptions{}).Findings, audit.Fails, "the task was erased")
 }
 
 func TestAUsualBundleAmongAMillionEntriesIsSmall(t *testing.T) {
@@ -354,7 +355,7 @@ func TestTheWholeLogShowsAFalseListOfContents(t *testing.T) {
 	for i, e := range all {
 		b := w.entries.signedBundle(task, slices.Delete(slices.Clone(all), i, i+1))
 		r := verifyBundle(b, evidence.BundleOptions{Export: strings.NewReader(w.entries.export())})
-		expect(t, r.Findings, evidence.Fails, "leaves out this "+e.Method())
+		expect(t, r.Findings, audit.Fails, "leaves out this "+e.Method())
 	}
 	before := w.entries[:len(w.entries)-2].bundle(task)
 	r := verifyBundle(before, evidence.BundleOptions{Export: strings.NewReader(w.entries.export())})
@@ -363,7 +364,7 @@ func TestTheWholeLogShowsAFalseListOfContents(t *testing.T) {
 	early := w.entries[:len(w.entries)-2]
 	stale := must(bundle.New(logKey, before.Checkpoint, idOf(task), before.Entries, early.stored(), time.Now().Add(time.Hour)))
 	r = verifyBundle(stale, evidence.BundleOptions{Export: strings.NewReader(w.entries.export())})
-	expect(t, r.Findings, evidence.Fails, "leaves out this approval.claim")
+	expect(t, r.Findings, audit.Fails, "leaves out this approval.claim")
 }
 
 func FuzzVerifyBundle(f *testing.F) {

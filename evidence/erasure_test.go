@@ -15,6 +15,7 @@ import (
 	"github.com/chapd/chapd/chap"
 	"github.com/chapd/chapd/coordinator/rules"
 	"github.com/chapd/chapd/evidence"
+	"github.com/chapd/chapd/evidence/audit"
 	"github.com/chapd/chapd/internal/rawjson"
 	"github.com/chapd/chapd/log"
 	"github.com/chapd/chapd/log/jwk"
@@ -59,11 +60,11 @@ func TestSealedContentAndItsErasure(t *testing.T) {
 		expect(t, verify(t, source, pinned, last).Findings, evidence.Holds, `: "Good."`)
 	}
 	altered := l.with(request, func(e *log.Entry) { e.Openings = bytes.Replace(e.Openings, []byte("1250"), []byte("1251"), 1) })
-	expect(t, verifyLog(t, altered.export(), nil).Findings, evidence.Fails, "an opening was altered")
+	expect(t, verifyLog(t, altered.export(), nil).Findings, audit.Fails, "an opening was altered")
 	for _, seq := range []int64{request, last.Seq} {
 		missing := l.with(seq, func(e *log.Entry) { e.Openings = nil })
-		expect(t, verifyLog(t, missing.export(), nil).Findings, evidence.Fails, "holds no erasure of it")
-		expect(t, verify(t, missing.source(), options{}, last).Findings, evidence.Fails, "holds no erasure of it")
+		expect(t, verifyLog(t, missing.export(), nil).Findings, audit.Fails, "holds no erasure of it")
+		expect(t, verify(t, missing.source(), options{}, last).Findings, audit.Fails, "holds no erasure of it")
 	}
 
 	w.erase(task)
@@ -75,8 +76,8 @@ func TestSealedContentAndItsErasure(t *testing.T) {
 	got := verify(t, w.entries.source(), options{Action: []byte(draft)}, last)
 	wantApprovers(t, got, ann, bob)
 	expect(t, got.Findings, evidence.Holds, "its digest and those rules are the operator's word")
-	expect(t, verify(t, w.entries.source(), options{Action: []byte("1")}, last).Findings, evidence.Fails, "action fails")
-	expect(t, verify(t, w.entries.source(), pinned, last).Findings, evidence.CannotTell, "content that has been erased")
+	expect(t, verify(t, w.entries.source(), options{Action: []byte("1")}, last).Findings, audit.Fails, "action fails")
+	expect(t, verify(t, w.entries.source(), pinned, last).Findings, audit.CannotTell, "content that has been erased")
 }
 
 func TestAnErasureVoidsAnApprovalThatWasNotClaimed(t *testing.T) {
@@ -85,8 +86,8 @@ func TestAnErasureVoidsAnApprovalThatWasNotClaimed(t *testing.T) {
 	edit := w.call(ann, "decide.override", task+lessEdit)
 	w.erase(task)
 	got := verify(t, w.entries.source(), options{AcceptOverride: true, Action: []byte(`{"amount":900,"rate":0.175}`)}, edit)
-	expect(t, got.Findings, evidence.Fails, "erasure fails")
-	expect(t, got.Findings, evidence.Fails, "action holds")
+	expect(t, got.Findings, audit.Fails, "erasure fails")
+	expect(t, got.Findings, audit.Fails, "action holds")
 }
 
 // A call that is never sealed must not escape the check of its signature by looking erased.
@@ -94,7 +95,7 @@ func TestAFalseSignatureCannotPassForErased(t *testing.T) {
 	w := newWorkspace(t, erasable).signing()
 	seq := w.call(bob, "participant.leave", fmt.Sprintf(`"ts":%q`, log.FormatTime(time.Now()))).Seq
 	forged := w.entries.with(seq, replacing(`"workspace":"w"`, `"workspace":"w","x":{"$sealed":"`+draftDigest.String()+`"}`))
-	expect(t, verifyLog(t, forged.export(), nil).Findings, evidence.Fails, "signatures fails")
+	expect(t, verifyLog(t, forged.export(), nil).Findings, audit.Fails, "signatures fails")
 }
 
 func TestAPasskeySignsAVote(t *testing.T) {
@@ -120,5 +121,5 @@ func TestAPasskeySignsAVote(t *testing.T) {
 	expect(t, verify(t, l.source(), pinned, vote).Findings, evidence.Holds, "signed by pinned key")
 	expect(t, verify(t, evidence.FromProofs(trust, l.proof(vote.Seq)), pinned, vote).Findings, evidence.Holds, "signed by pinned key")
 	forged := l.with(vote.Seq, replacing(`"id":1`, `"id":2`))
-	expect(t, verifyLog(t, forged.export(), nil).Findings, evidence.Fails, "not a signature of this call")
+	expect(t, verifyLog(t, forged.export(), nil).Findings, audit.Fails, "not a signature of this call")
 }

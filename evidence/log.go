@@ -13,34 +13,12 @@ import (
 	"github.com/chapd/chapd/log"
 )
 
-type (
-	// An Outcome is the answer of one check, or of a whole report.
-	Outcome = audit.Outcome
-	// A Check is one question put to the evidence.
-	Check = audit.Check
-	// Findings are what every report holds.
-	Findings = audit.Findings
-	// A LogReport says whether an export holds.
-	LogReport = audit.Report
-	// Signatures counts a log's entries by what became of their signatures.
-	Signatures = audit.Signatures
-	// Trust names those whose signatures make a checkpoint good.
-	Trust = audit.Trust
-	// An Anchor is a signed checkpoint that an export must begin with.
-	Anchor = audit.Anchor
-)
-
-// The outcomes of a check.
-const (
-	Holds      = audit.Holds
-	Fails      = audit.Fails
-	CannotTell = audit.CannotTell
-	Skipped    = audit.Skipped
-)
+// Holds is the outcome of a report whose evidence can be acted on. Package audit has the others.
+const Holds = audit.Holds
 
 // VerifyLog reads an export in UTF-8, once. anchor may be nil. An error means that
 // nothing was decided: the export could not be read, or ctx ended.
-func VerifyLog(ctx context.Context, export io.Reader, anchor *Anchor) (*LogReport, error) {
+func VerifyLog(ctx context.Context, export io.Reader, anchor *audit.Anchor) (*audit.Report, error) {
 	r, err := audit.Verify(ctx, export, anchor, func(log.Entry) error { return nil })
 	if err != nil {
 		return nil, err

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/chapd/chapd/evidence"
+	"github.com/chapd/chapd/evidence/audit"
 	"github.com/chapd/chapd/internal/rawjson"
 	"github.com/chapd/chapd/internal/testkit/witnesstest"
 	"github.com/chapd/chapd/log"
@@ -20,7 +21,7 @@ import (
 	"github.com/chapd/chapd/log/proof"
 )
 
-func verifyLog(t testing.TB, export string, anchor *evidence.Anchor) *evidence.LogReport {
+func verifyLog(t testing.TB, export string, anchor *audit.Anchor) *audit.Report {
 	t.Helper()
 	report, err := evidence.VerifyLog(t.Context(), strings.NewReader(export), anchor)
 	if err != nil {
@@ -68,35 +69,35 @@ func TestLog(t *testing.T) {
 	accepted := func(e *log.Entry) { e.Record, e.Result = e.Envelope(), []byte(`{"state":"review_requested"}`) }
 	for name, test := range map[string]struct {
 		export string
-		want   evidence.Outcome
+		want   audit.Outcome
 		says   string
 	}{
 		"as made":                       {l.export(), evidence.Holds, "rules holds"},
 		"the header last":               {`{"entries":` + strings.TrimSuffix(list, "}\n") + "," + header[1:] + "}", evidence.Holds, "rules holds"},
 		"another coordinator's":         {l.foreign().export(), evidence.Holds, "the rules were not replayed"},
-		"an altered call":               {l.with(8, replacing("Fine", "Sure")).export(), evidence.Fails, "chain fails: seq 9"},
-		"an altered last call":          {header + `,"entries":` + strings.Replace(list, `"id":9`, `"id":0`, 1), evidence.Fails, "chain_head mismatch"},
-		"a missing entry":               {slices.Delete(slices.Clone(l), 4, 5).export(), evidence.Fails, "chain fails: seq 4"},
-		"a malformed entry":             {strings.Replace(l.export(), `"envelope"`, `"letter"`, 1), evidence.Fails, "seq 0: malformed"},
-		"an altered result":             {l.with(8, func(e *log.Entry) { e.Result = l[9].Result }).export(), evidence.Fails, "rules fails: seq 8"},
-		"a call that the rules refuse":  {l.with(7, accepted).rebuilt().export(), evidence.Fails, "seq 7: departs from the rules: they would have refused it"},
-		"results taken out":             {claiming(stripped, ours+`,"defaults":{}`), evidence.CannotTell, "results were taken out"},
-		"the defaults too":              {claiming(l[:5].stripped().export(), ours), evidence.CannotTell, "results were taken out"},
-		"the format too":                {stripped, evidence.CannotTell, "results were taken out"},
-		"and called an archive":         {claiming(stripped, archived), evidence.CannotTell, "results were taken out"},
+		"an altered call":               {l.with(8, replacing("Fine", "Sure")).export(), audit.Fails, "chain fails: seq 9"},
+		"an altered last call":          {header + `,"entries":` + strings.Replace(list, `"id":9`, `"id":0`, 1), audit.Fails, "chain_head mismatch"},
+		"a missing entry":               {slices.Delete(slices.Clone(l), 4, 5).export(), audit.Fails, "chain fails: seq 4"},
+		"a malformed entry":             {strings.Replace(l.export(), `"envelope"`, `"letter"`, 1), audit.Fails, "seq 0: malformed"},
+		"an altered result":             {l.with(8, func(e *log.Entry) { e.Result = l[9].Result }).export(), audit.Fails, "rules fails: seq 8"},
+		"a call that the rules refuse":  {l.with(7, accepted).rebuilt().export(), audit.Fails, "seq 7: departs from the rules: they would have refused it"},
+		"results taken out":             {claiming(stripped, ours+`,"defaults":{}`), audit.CannotTell, "results were taken out"},
+		"the defaults too":              {claiming(l[:5].stripped().export(), ours), audit.CannotTell, "results were taken out"},
+		"the format too":                {stripped, audit.CannotTell, "results were taken out"},
+		"and called an archive":         {claiming(stripped, archived), audit.CannotTell, "results were taken out"},
 		"another coordinator's archive": {claiming(l.foreign().export(), archived), evidence.Holds, "were not replayed"},
-		"a time that goes back":         {l.with(8, early).export(), evidence.Fails, "times fails: seq 8"},
-		"the same in another's log":     {l.with(8, early).foreign().export(), evidence.Fails, "times fails: seq 8"},
-		"the first result taken out":    {l.with(0, func(e *log.Entry) { e.Result = nil }).export(), evidence.Fails, "it has no result"},
-		"refusals where none is logged": {strings.Replace(l.export(), `"log_refusals":true`, `"log_refusals":false`, 1), evidence.Fails, "rules fails: seq 7"},
-		"another workspace's header":    {strings.Replace(l.export(), `"workspace":"w"`, `"workspace":"x"`, 1), evidence.Fails, `not "x"`},
-		"no chain":                      {l.chainedFrom(len(l)), evidence.CannotTell, "chain off"},
-		"an unchained prefix":           {l.chainedFrom(3), evidence.CannotTell, "starts at seq 3"},
-		"altered after such a prefix":   {strings.Replace(l.chainedFrom(3), "Fine", "Sure", 1), evidence.Fails, "seq 9"},
-		"one link taken out":            {strings.Replace(l.export(), `"prev_hash"`, `"was"`, 1), evidence.Fails, "chain fails: seq 1"},
-		"every link taken out":          {strings.ReplaceAll(l.export(), `"prev_hash"`, `"was"`), evidence.Fails, "chain_head mismatch"},
-		"no head":                       {`{"entries":` + bare, evidence.CannotTell, "no chain_head"},
-		"no entries":                    {`{"entries":[]}`, evidence.CannotTell, "no entries"},
+		"a time that goes back":         {l.with(8, early).export(), audit.Fails, "times fails: seq 8"},
+		"the same in another's log":     {l.with(8, early).foreign().export(), audit.Fails, "times fails: seq 8"},
+		"the first result taken out":    {l.with(0, func(e *log.Entry) { e.Result = nil }).export(), audit.Fails, "it has no result"},
+		"refusals where none is logged": {strings.Replace(l.export(), `"log_refusals":true`, `"log_refusals":false`, 1), audit.Fails, "rules fails: seq 7"},
+		"another workspace's header":    {strings.Replace(l.export(), `"workspace":"w"`, `"workspace":"x"`, 1), audit.Fails, `not "x"`},
+		"no chain":                      {l.chainedFrom(len(l)), audit.CannotTell, "chain off"},
+		"an unchained prefix":           {l.chainedFrom(3), audit.CannotTell, "starts at seq 3"},
+		"altered after such a prefix":   {strings.Replace(l.chainedFrom(3), "Fine", "Sure", 1), audit.Fails, "seq 9"},
+		"one link taken out":            {strings.Replace(l.export(), `"prev_hash"`, `"was"`, 1), audit.Fails, "chain fails: seq 1"},
+		"every link taken out":          {strings.ReplaceAll(l.export(), `"prev_hash"`, `"was"`), audit.Fails, "chain_head mismatch"},
+		"no head":                       {`{"entries":` + bare, audit.CannotTell, "no chain_head"},
+		"no entries":                    {`{"entries":[]}`, audit.CannotTell, "no entries"},
 	} {
 		t.Run(name, func(t *testing.T) { expect(t, verifyLog(t, test.export, nil).Findings, test.want, test.says) })
 	}
@@ -110,7 +111,7 @@ func TestLogThatCannotBeRead(t *testing.T) {
 	if _, err := evidence.VerifyLog(t.Context(), strings.NewReader(export[:len(export)/2]), nil); err == nil {
 		t.Error("half an export was read")
 	}
-	if _, err := evidence.VerifyLog(t.Context(), strings.NewReader(export), &evidence.Anchor{}); err == nil {
+	if _, err := evidence.VerifyLog(t.Context(), strings.NewReader(export), &audit.Anchor{}); err == nil {
 		t.Error("an anchor with no key was taken")
 	}
 	ctx, cancel := context.WithCancel(t.Context())
@@ -124,25 +125,25 @@ func TestLogAgainstCheckpoint(t *testing.T) {
 	l := story(t, "").entries
 	otherKey := l.anchor()
 	otherKey.LogKey = proof.NewSigner(jwk.Generate().Key).Verifier()
-	signed := func(text string) *evidence.Anchor { return &evidence.Anchor{Checkpoint: text, Trust: trust} }
+	signed := func(text string) *audit.Anchor { return &audit.Anchor{Checkpoint: text, Trust: trust} }
 	for name, test := range map[string]struct {
 		log    entries
-		anchor *evidence.Anchor
-		want   evidence.Outcome
+		anchor *audit.Anchor
+		want   audit.Outcome
 		says   string
 	}{
 		"the same log":          {l, l.anchor(), evidence.Holds, "signs the first 10"},
 		"a longer log":          {l, l[:8].anchor(), evidence.Holds, "seq 8 to 9 came after the checkpoint"},
-		"the last two lost":     {l[:8], l.anchor(), evidence.Fails, "has been cut"},
-		"the first two lost":    {l[2:].rebuilt(), l[:8].anchor(), evidence.Fails, "checkpoint fails"},
-		"rebuilt":               {story(t, "").entries, l.anchor(), evidence.Fails, "was rebuilt"},
-		"an altered time":       {l.with(9, func(e *log.Entry) { e.Arrived = e.Arrived.Add(time.Hour) }), l.anchor(), evidence.Fails, "checkpoint fails"},
-		"results taken out":     {l.stripped(), l.anchor(), evidence.Fails, "checkpoint fails"},
-		"another workspace's":   {l, signed(l.prove(0, logKey.Origin("x", false)).Checkpoint), evidence.Fails, `of workspace "x"`},
+		"the last two lost":     {l[:8], l.anchor(), audit.Fails, "has been cut"},
+		"the first two lost":    {l[2:].rebuilt(), l[:8].anchor(), audit.Fails, "checkpoint fails"},
+		"rebuilt":               {story(t, "").entries, l.anchor(), audit.Fails, "was rebuilt"},
+		"an altered time":       {l.with(9, func(e *log.Entry) { e.Arrived = e.Arrived.Add(time.Hour) }), l.anchor(), audit.Fails, "checkpoint fails"},
+		"results taken out":     {l.stripped(), l.anchor(), audit.Fails, "checkpoint fails"},
+		"another workspace's":   {l, signed(l.prove(0, logKey.Origin("x", false)).Checkpoint), audit.Fails, `of workspace "x"`},
 		"an archive's":          {l, signed(l.prove(0, logKey.Origin("w", true)).Checkpoint), evidence.Holds, "did not witness"},
-		"an altered checkpoint": {l[:8], signed(strings.Replace(l.anchor().Checkpoint, "\n10\n", "\n8\n", 1)), evidence.Fails, "checkpoint fails"},
-		"another key's":         {l, otherKey, evidence.CannotTell, "another key"},
-		"not a checkpoint":      {l, signed("{}"), evidence.CannotTell, "malformed"},
+		"an altered checkpoint": {l[:8], signed(strings.Replace(l.anchor().Checkpoint, "\n10\n", "\n8\n", 1)), audit.Fails, "checkpoint fails"},
+		"another key's":         {l, otherKey, audit.CannotTell, "another key"},
+		"not a checkpoint":      {l, signed("{}"), audit.CannotTell, "malformed"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			expect(t, verifyLog(t, test.log.export(), test.anchor).Findings, test.want, test.says)
@@ -156,9 +157,9 @@ func TestWitness(t *testing.T) {
 	witness := must(proof.ParseWitness(key))
 	anchor, inclusion := l.anchor(), l.proof(9)
 	anchor.Witnesses = []proof.Witness{witness}
-	expect(t, verifyLog(t, l.export(), anchor).Findings, evidence.CannotTell, "not cosigned")
-	expect(t, verifyLog(t, l[:8].export(), anchor).Findings, evidence.Fails, "has been cut")
-	expect(t, verify(t, evidence.FromProofs(anchor.Trust, inclusion), options{}, l[9]).Findings, evidence.CannotTell, "not cosigned")
+	expect(t, verifyLog(t, l.export(), anchor).Findings, audit.CannotTell, "not cosigned")
+	expect(t, verifyLog(t, l[:8].export(), anchor).Findings, audit.Fails, "has been cut")
+	expect(t, verify(t, evidence.FromProofs(anchor.Trust, inclusion), options{}, l[9]).Findings, audit.CannotTell, "not cosigned")
 
 	anchor.Checkpoint += must(witness.Cosign(t.Context(), http.DefaultClient, url, anchor.Checkpoint, 0, nil))
 	inclusion.Checkpoint = anchor.Checkpoint
@@ -176,7 +177,7 @@ func TestLogSignatures(t *testing.T) {
 	w.rotate(ann)
 	last := w.call(ann, "decide.approve", w.review("any_one_approves")).Seq
 	l := w.entries
-	if got := verifyLog(t, l.export(), nil); got.Outcome != evidence.Holds || got.Signatures != (evidence.Signatures{Verified: 9}) {
+	if got := verifyLog(t, l.export(), nil); got.Outcome != evidence.Holds || got.Signatures != (audit.Signatures{Verified: 9}) {
 		t.Errorf("a log with a rotation: %+v", got)
 	}
 	for says, change := range map[string]func(*log.Entry){
@@ -187,7 +188,7 @@ func TestLogSignatures(t *testing.T) {
 	} {
 		for _, forged := range []entries{l.with(last, change), l.with(last, change).foreign()} {
 			got := verifyLog(t, forged.export(), nil)
-			expect(t, got.Findings, evidence.Fails, says)
+			expect(t, got.Findings, audit.Fails, says)
 			if seq := got.Checks[2].Seq; seq == nil || *seq != last || got.Signatures.Bad != 1 {
 				t.Errorf("%s: %+v", says, got)
 			}

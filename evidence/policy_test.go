@@ -7,6 +7,7 @@ import (
 	"github.com/chapd/chapd/chap"
 	"github.com/chapd/chapd/coordinator/rules"
 	"github.com/chapd/chapd/evidence"
+	"github.com/chapd/chapd/evidence/audit"
 	"github.com/chapd/chapd/internal/rawjson"
 	"github.com/chapd/chapd/log"
 )
@@ -35,7 +36,7 @@ func TestAnApprovalUnderAPolicy(t *testing.T) {
 	task := w.task(bot)
 	w.request(bot, task, `"to":null`)
 	first := w.call(ann, "decide.approve", task)
-	expect(t, verify(t, w.entries.source(), options{}, first).Findings, evidence.Fails, `"large refunds" was not met`)
+	expect(t, verify(t, w.entries.source(), options{}, first).Findings, audit.Fails, `"large refunds" was not met`)
 
 	escalation := w.escalate(task)
 	last := w.call("human:lee", "decide.approve", task)
@@ -53,7 +54,7 @@ func TestAnApprovalUnderAPolicy(t *testing.T) {
 		"an early escalation": l.with(escalation.Seq, func(e *log.Entry) { e.Arrived = first.Arrived }),
 	} {
 		t.Run(name, func(t *testing.T) {
-			expect(t, verifyLog(t, forged.export(), nil).Findings, evidence.Fails, "rules fails")
+			expect(t, verifyLog(t, forged.export(), nil).Findings, audit.Fails, "rules fails")
 		})
 	}
 	half := l.with(last.Seq, func(e *log.Entry) {
@@ -61,5 +62,5 @@ func TestAnApprovalUnderAPolicy(t *testing.T) {
 			`"name":"large refunds","reviewers":["group:finance"]}],"rule":"any_one_approves"},"state":"completed"}`)
 	})
 	byProof := verify(t, evidence.FromProofs(trust, half.proof(last.Seq)), options{}, last)
-	expect(t, byProof.Findings, evidence.Fails, `"large refunds" was not met`)
+	expect(t, byProof.Findings, audit.Fails, `"large refunds" was not met`)
 }

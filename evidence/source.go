@@ -29,7 +29,7 @@ type citation struct {
 	missing   string
 	workspace string
 	// findings are about the source itself. The first check is that of step 4.
-	findings Findings
+	findings audit.Findings
 	// review is nil unless the entry is an accepted decision.
 	review *round.Outcome
 	// keys is nil for a proof, which shows no key history.
@@ -39,11 +39,11 @@ type citation struct {
 // FromExport resolves references in an export in UTF-8, which is read once, from
 // a file or from [client.Client.Export]. It makes every check of
 // [VerifyLog]. anchor may be nil.
-func FromExport(export io.Reader, anchor *Anchor) Source { return exportSource{export, anchor} }
+func FromExport(export io.Reader, anchor *audit.Anchor) Source { return exportSource{export, anchor} }
 
 type exportSource struct {
 	export io.Reader
-	anchor *Anchor
+	anchor *audit.Anchor
 }
 
 func (x exportSource) resolve(ctx context.Context, seqs []int64) (map[int64]*citation, error) {
@@ -62,10 +62,10 @@ func (x exportSource) resolve(ctx context.Context, seqs []int64) (map[int64]*cit
 	}
 	if report.Unchained {
 		// TRACE replays from the first entry, and makes no allowance for a chain that was off.
-		report.Checks[0].Outcome = Fails
+		report.Checks[0].Outcome = audit.Fails
 	}
 	// The check of the cited review takes its place.
-	report.Checks = slices.DeleteFunc(report.Checks, func(c Check) bool { return c.Name == audit.ClaimsCheck })
+	report.Checks = slices.DeleteFunc(report.Checks, func(c audit.Check) bool { return c.Name == audit.ClaimsCheck })
 	for seq, c := range cited {
 		c.workspace, c.keys = report.Workspace, report.Keys
 		c.findings.Add(report.Checks...)
@@ -77,8 +77,8 @@ func (x exportSource) resolve(ctx context.Context, seqs []int64) (map[int64]*cit
 				last = max(last, vote.Seq)
 			}
 		}
-		if x.anchor != nil && c.findings.Outcome == Holds && c.entry != nil && last >= report.Covered {
-			c.findings.Add(audit.NewCheck("coverage", CannotTell,
+		if x.anchor != nil && c.findings.Outcome == audit.Holds && c.entry != nil && last >= report.Covered {
+			c.findings.Add(audit.CannotTell.Check("coverage",
 				"seq %d came after the checkpoint, and is not covered by it", last))
 		}
 	}
@@ -86,18 +86,18 @@ func (x exportSource) resolve(ctx context.Context, seqs []int64) (map[int64]*cit
 }
 
 // FromProofs resolves references among inclusion proofs, offline.
-func FromProofs(trust Trust, proofs ...proof.Inclusion) Source {
+func FromProofs(trust audit.Trust, proofs ...proof.Inclusion) Source {
 	return proofSource{trust: trust, given: proofs}
 }
 
 // FetchProofs resolves each reference by asking a server for its inclusion proof.
 // It also reads the entries of the decision's task, to see who wrote the draft.
-func FetchProofs(trust Trust, server *client.Client) Source {
+func FetchProofs(trust audit.Trust, server *client.Client) Source {
 	return proofSource{trust: trust, server: server}
 }
 
 type proofSource struct {
-	trust  Trust
+	trust  audit.Trust
 	given  []proof.Inclusion
 	server *client.Client // or nil
 }
@@ -123,7 +123,7 @@ func (x proofSource) get(ctx context.Context, seq int64) (_ *proof.Inclusion, mi
 // dropAuthors takes away an approval that rests on an author's vote. The task's
 // entries are not proved, so they can give nothing.
 func (x proofSource) dropAuthors(ctx context.Context, c *citation) error {
-	if x.server == nil || c.review == nil || c.review.Status != round.Met || c.findings.Outcome != Holds {
+	if x.server == nil || c.review == nil || c.review.Status != round.Met || c.findings.Outcome != audit.Holds {
 		return nil
 	}
 	tracker := round.New(c.review.Rule)
@@ -162,7 +162,7 @@ func (x proofSource) resolve(ctx context.Context, seqs []int64) (map[int64]*cita
 		// A proof whose seq was edited is false, not merely beside the point.
 		cited[seq] = &citation{missing: missing}
 		for _, other := range x.given {
-			if c := x.cite(other); c.findings.Outcome == Fails && !slices.Contains(seqs, other.Entry.Seq) {
+			if c := x.cite(other); c.findings.Outcome == audit.Fails && !slices.Contains(seqs, other.Entry.Seq) {
 				cited[seq].findings = c.findings
 			}
 		}
@@ -181,7 +181,7 @@ func (x proofSource) cite(p proof.Inclusion) *citation {
 		return c
 	}
 	c.workspace = signed.Workspace()
-	c.findings.Add(audit.NewCheck("proof", Holds, "%s signs the entry, with its time and result, in a log of %d%s",
+	c.findings.Add(audit.Holds.Check("proof", "%s signs the entry, with its time and result, in a log of %d%s",
 		signed.Origin, signed.Size, x.trust.Cosignatures(p.Checkpoint)))
 	x.trust.LeaveOpen(&c.findings, signed)
 	word := "the operator's signed word"

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/mod/sumdb/note"
 
 	"github.com/chapd/chapd/evidence"
+	"github.com/chapd/chapd/evidence/audit"
 	"github.com/chapd/chapd/log/proof"
 )
 
@@ -33,25 +34,25 @@ func TestWitnessQuorumAndARetiredKey(t *testing.T) {
 	all, other := []proof.Witness{a, b, c, alsoA}, l[:9].anchor().Checkpoint
 	yesterday, tomorrow := time.Now().Add(-24*time.Hour), time.Now().Add(24*time.Hour)
 	for name, test := range map[string]struct {
-		trust evidence.Trust
+		trust audit.Trust
 		lines string
-		want  evidence.Outcome
+		want  audit.Outcome
 		says  string
 	}{
-		"two of three":           {evidence.Trust{Witnesses: all, Quorum: 2}, byB(signed) + byA(signed), evidence.Holds, "b.example cosigned"},
-		"all by default":         {evidence.Trust{Witnesses: all[:3]}, byB(signed) + byA(signed), evidence.CannotTell, "not cosigned by c.example"},
-		"one twice":              {evidence.Trust{Witnesses: all, Quorum: 2}, byA(signed) + byA(signed), evidence.CannotTell, "1 of the 2"},
-		"one with two keys":      {evidence.Trust{Witnesses: all, Quorum: 2}, byA(signed) + byAlsoA(signed), evidence.CannotTell, "1 of the 2"},
-		"a false one beside":     {evidence.Trust{Witnesses: all, Quorum: 1}, byA(signed) + byB(other), evidence.Fails, "b.example does not verify"},
-		"a key that is in force": {evidence.Trust{Until: tomorrow}, "", evidence.Holds, "checkpoint holds"},
-		"an entry after its end": {evidence.Trust{Until: yesterday.Add(-48 * time.Hour)}, "", evidence.Fails, "not trusted after"},
-		"retired, no witness":    {evidence.Trust{Until: yesterday}, "", evidence.CannotTell, "show it to be older"},
-		"cosigned too late":      {evidence.Trust{Until: yesterday, Witnesses: all[:1]}, byA(signed), evidence.CannotTell, "trust in the log key ended"},
-		"cosigned in time":       {evidence.Trust{Until: time.Now().Add(time.Minute), Witnesses: all[:1]}, byA(signed), evidence.Holds, "cosigned"},
+		"two of three":           {audit.Trust{Witnesses: all, Quorum: 2}, byB(signed) + byA(signed), evidence.Holds, "b.example cosigned"},
+		"all by default":         {audit.Trust{Witnesses: all[:3]}, byB(signed) + byA(signed), audit.CannotTell, "not cosigned by c.example"},
+		"one twice":              {audit.Trust{Witnesses: all, Quorum: 2}, byA(signed) + byA(signed), audit.CannotTell, "1 of the 2"},
+		"one with two keys":      {audit.Trust{Witnesses: all, Quorum: 2}, byA(signed) + byAlsoA(signed), audit.CannotTell, "1 of the 2"},
+		"a false one beside":     {audit.Trust{Witnesses: all, Quorum: 1}, byA(signed) + byB(other), audit.Fails, "b.example does not verify"},
+		"a key that is in force": {audit.Trust{Until: tomorrow}, "", evidence.Holds, "checkpoint holds"},
+		"an entry after its end": {audit.Trust{Until: yesterday.Add(-48 * time.Hour)}, "", audit.Fails, "not trusted after"},
+		"retired, no witness":    {audit.Trust{Until: yesterday}, "", audit.CannotTell, "show it to be older"},
+		"cosigned too late":      {audit.Trust{Until: yesterday, Witnesses: all[:1]}, byA(signed), audit.CannotTell, "trust in the log key ended"},
+		"cosigned in time":       {audit.Trust{Until: time.Now().Add(time.Minute), Witnesses: all[:1]}, byA(signed), evidence.Holds, "cosigned"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			test.trust.LogKey = trust.LogKey
-			anchor, inclusion := &evidence.Anchor{Checkpoint: signed + test.lines, Trust: test.trust}, l.proof(9)
+			anchor, inclusion := &audit.Anchor{Checkpoint: signed + test.lines, Trust: test.trust}, l.proof(9)
 			expect(t, verifyLog(t, l.export(), anchor).Findings, test.want, test.says)
 			inclusion.Checkpoint = anchor.Checkpoint
 			expect(t, verify(t, evidence.FromProofs(test.trust, inclusion), options{}, l[9]).Findings, test.want, "")
@@ -59,7 +60,7 @@ func TestWitnessQuorumAndARetiredKey(t *testing.T) {
 	}
 
 	// What a witness saw while the key was trusted still holds afterwards.
-	anchor := &evidence.Anchor{Checkpoint: signed + byA(signed), Trust: trust}
+	anchor := &audit.Anchor{Checkpoint: signed + byA(signed), Trust: trust}
 	anchor.Witnesses, anchor.Until = all[:1], time.Now()
 	expect(t, verifyLog(t, l.export(), anchor).Findings, evidence.Holds, "a.example cosigned")
 

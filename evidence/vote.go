@@ -108,36 +108,36 @@ func (v *verification) describe(e log.Entry, c *citation) Vote {
 }
 
 // checkApprover looks for the approver that the options demand among the votes that count.
-func (v *verification) checkApprover(c *citation) Check {
+func (v *verification) checkApprover(c *citation) audit.Check {
 	const name = "approver"
 	wanted := func(uri string) bool { return v.Approver == "" || uri == v.Approver }
 	unseen := slices.DeleteFunc(slices.Clone(c.review.Approvers()), func(uri string) bool { return !wanted(uri) })
 	switch {
 	case len(c.review.Approvers()) == 0:
-		return audit.NewCheck(name, Skipped, "no vote is known to count")
+		return audit.Skipped.Check(name, "no vote is known to count")
 	case len(unseen) == 0:
-		return audit.NewCheck(name, Fails, "%s is not among the people whose votes count", v.Approver)
+		return audit.Fails.Check(name, "%s is not among the people whose votes count", v.Approver)
 	case len(v.ApproverKeys) == 0:
-		return audit.NewCheck(name, Holds, "the vote of %s counts", v.Approver)
+		return audit.Holds.Check(name, "the vote of %s counts", v.Approver)
 	}
 	var erased string
 	for _, e := range c.review.Votes {
 		switch vote := v.describe(e, c); {
 		case !wanted(vote.From):
 		case vote.Signature == Pinned:
-			return audit.NewCheck(name, Holds, "the vote of %s is signed by pinned key %s", vote.From, vote.Thumbprint)
+			return audit.Holds.Check(name, "the vote of %s is signed by pinned key %s", vote.From, vote.Thumbprint)
 		case vote.Signature == Erased:
 			erased = vote.From
 		}
 		unseen = slices.DeleteFunc(unseen, func(uri string) bool { return uri == e.From() })
 	}
 	if erased != "" {
-		return audit.NewCheck(name, CannotTell, "the vote of %s is signed over content that has been erased", erased)
+		return audit.CannotTell.Check(name, "the vote of %s is signed over content that has been erased", erased)
 	}
 	if len(unseen) > 0 {
-		return audit.NewCheck(name, CannotTell,
+		return audit.CannotTell.Check(name,
 			"a proof shows one vote, and the pinned key may have signed that of %s: check the whole log", unseen[0])
 	}
-	return audit.NewCheck(name, Fails, "no counted vote of %s is signed by a pinned key",
+	return audit.Fails.Check(name, "no counted vote of %s is signed by a pinned key",
 		cmp.Or(v.Approver, "any approver"))
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/chapd/chapd/chap"
 	"github.com/chapd/chapd/coordinator/rules"
 	"github.com/chapd/chapd/evidence"
+	"github.com/chapd/chapd/evidence/audit"
 	"github.com/chapd/chapd/evidence/trace"
 	"github.com/chapd/chapd/internal/rawjson"
 	"github.com/chapd/chapd/log"
@@ -79,11 +80,11 @@ func TestAnAuthorsVoteInAnOldLog(t *testing.T) {
 	w.apply(must(rules.Upgrade("w")))
 	for _, l := range []entries{w.entries, w.entries.foreign()} {
 		says := fmt.Sprintf("claims fails: seq %d: it spent an approval that does not count", claim.Seq)
-		expect(t, verifyLog(t, l.export(), nil).Findings, evidence.Fails, says)
-		expect(t, verify(t, l.source(), options{}, own).Findings, evidence.Fails, "review fails: human:bob is an author")
+		expect(t, verifyLog(t, l.export(), nil).Findings, audit.Fails, says)
+		expect(t, verify(t, l.source(), options{}, own).Findings, audit.Fails, "review fails: human:bob is an author")
 		wantApprovers(t, verify(t, l.source(), options{}, fair), bob)
 	}
-	expect(t, verify(t, w.entries.fetched(t), options{}, own).Findings, evidence.Fails, "human:bob is an author")
+	expect(t, verify(t, w.entries.fetched(t), options{}, own).Findings, audit.Fails, "human:bob is an author")
 	wantApprovers(t, verify(t, w.entries.fetched(t), options{}, fair), bob)
 }
 
@@ -107,8 +108,8 @@ func TestAnApprovalAfterItsDeadline(t *testing.T) {
 	wantApprovers(t, verify(t, w.entries.source(), options{}, vote), ann)
 
 	late := w.entries.with(vote.Seq, func(e *log.Entry) { e.Arrived = e.Arrived.Add(2 * time.Hour) })
-	expect(t, verify(t, late.source(), options{}, vote).Findings, evidence.Fails, "refused it with -32013")
-	expect(t, verify(t, late.foreign().source(), options{}, vote).Findings, evidence.Fails, "after the review's deadline")
+	expect(t, verify(t, late.source(), options{}, vote).Findings, audit.Fails, "refused it with -32013")
+	expect(t, verify(t, late.foreign().source(), options{}, vote).Findings, audit.Fails, "after the review's deadline")
 }
 
 func TestARoundThatReplacesALapsedOne(t *testing.T) {
@@ -146,11 +147,11 @@ func TestOnlyThoseWhoCountedAreApprovers(t *testing.T) {
 			wantApprovers(t, verify(t, source, options{AcceptOverride: true}, cited), ann)
 		}
 		for _, source := range sources() {
-			expect(t, verify(t, source, options{AcceptOverride: true, Approver: bob}, cited).Findings, evidence.Fails, "approver fails")
+			expect(t, verify(t, source, options{AcceptOverride: true, Approver: bob}, cited).Findings, audit.Fails, "approver fails")
 		}
 	}
-	expect(t, verify(t, l.source(), options{}, before).Findings, evidence.Fails, "ended by an override")
-	expect(t, verify(t, l.source(), options{}, gone).Findings, evidence.Fails, "was removed from the workspace")
+	expect(t, verify(t, l.source(), options{}, before).Findings, audit.Fails, "ended by an override")
+	expect(t, verify(t, l.source(), options{}, gone).Findings, audit.Fails, "was removed from the workspace")
 }
 
 func TestARecoveryVoidsAnApprovalThatWasNotClaimed(t *testing.T) {
@@ -164,7 +165,7 @@ func TestARecoveryVoidsAnApprovalThatWasNotClaimed(t *testing.T) {
 
 	wantApprovers(t, verify(t, w.entries.source(), options{}, spent), ann)
 	wantApprovers(t, verify(t, w.entries.source(), options{}, later), ann)
-	expect(t, verify(t, w.entries.source(), options{}, unclaimed).Findings, evidence.Fails, "recovery fails")
+	expect(t, verify(t, w.entries.source(), options{}, unclaimed).Findings, audit.Fails, "recovery fails")
 
 	// The claim of this record's call may be among the entries that were lost.
 	ran := trace.Execution{References: []log.Reference{unclaimed.Reference(resolver)}, At: recovery.Arrived.Add(-time.Second)}

@@ -13,6 +13,7 @@ import (
 	"github.com/chapd/chapd/coordinator/rules"
 	"github.com/chapd/chapd/coordinator/rules/replay"
 	"github.com/chapd/chapd/evidence"
+	"github.com/chapd/chapd/evidence/audit"
 	"github.com/chapd/chapd/internal/rawjson"
 	"github.com/chapd/chapd/log"
 	"github.com/chapd/chapd/log/jwk"
@@ -27,7 +28,7 @@ const (
 
 var (
 	logKey = proof.NewSigner(jwk.Generate().Key)
-	trust  = evidence.Trust{LogKey: logKey.Verifier()}
+	trust  = audit.Trust{LogKey: logKey.Verifier()}
 )
 
 // A workspace makes a log as the server does, without a database.
@@ -208,12 +209,12 @@ func (l entries) prove(seq int64, origin string) proof.Inclusion {
 
 func (l entries) proof(seq int64) proof.Inclusion { return l.prove(seq, logKey.Origin("w", false)) }
 
-func (l entries) anchor() *evidence.Anchor {
-	return &evidence.Anchor{Checkpoint: l.proof(0).Checkpoint, Trust: trust}
+func (l entries) anchor() *audit.Anchor {
+	return &audit.Anchor{Checkpoint: l.proof(0).Checkpoint, Trust: trust}
 }
 
 // expect wants an outcome, and some text in the findings. A check reads "name outcome: detail".
-func expect(t *testing.T, f evidence.Findings, want evidence.Outcome, text string) {
+func expect(t *testing.T, f audit.Findings, want audit.Outcome, text string) {
 	t.Helper()
 	lines := slices.Concat(f.Notes, f.NotEstablished)
 	for _, c := range f.Checks {

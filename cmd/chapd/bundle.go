@@ -7,6 +7,7 @@ import (
 	"github.com/chapd/chapd/cmd/chapd/internal/progress"
 
 	"github.com/chapd/chapd/evidence"
+	"github.com/chapd/chapd/evidence/audit"
 	"github.com/chapd/chapd/evidence/bundle"
 	"github.com/chapd/chapd/internal/textfile"
 )
@@ -86,7 +87,7 @@ func (c *verifyBundleCommand) print(r *evidence.BundleReport) error {
 		return printJSON(r)
 	}
 	var title, votes []string
-	if r.Outcome == evidence.Holds {
+	if r.Outcome == audit.Holds {
 		title = r.Summary()
 	}
 	if r.Review != nil {
@@ -94,5 +95,5 @@ func (c *verifyBundleCommand) print(r *evidence.BundleReport) error {
 			votes = append(votes, vote.String())
 		}
 	}
-	return printReport(title, r.Findings, func(c evidence.Check) string { return c.Name }, votes...)
+	return printReport(title, r.Findings, func(c audit.Check) string { return c.Name }, votes...)
 }

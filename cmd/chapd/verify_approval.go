@@ -13,6 +13,7 @@ import (
 
 	"github.com/chapd/chapd/cmd/chapd/internal/progress"
 	"github.com/chapd/chapd/evidence"
+	"github.com/chapd/chapd/evidence/audit"
 	"github.com/chapd/chapd/evidence/trace"
 	"github.com/chapd/chapd/internal/textfile"
 	"github.com/chapd/chapd/log"
@@ -60,7 +61,7 @@ func readEvidence(file string) ([]byte, error) {
 
 func (c *verifyApprovalCommand) Run() error {
 	approvals, err := c.verify(context.Background())
-	var outcomes []evidence.Outcome
+	var outcomes []audit.Outcome
 	for _, approval := range approvals {
 		outcomes, err = append(outcomes, approval.Outcome), cmp.Or(err, c.print(approval))
 	}
@@ -219,9 +220,9 @@ func (c *verifyApprovalCommand) print(a evidence.Approval) error {
 		}
 	}
 	title := []string{fmt.Sprintf("%.100s is %s to TRACE", cmp.Or(a.Reference.ID, "the record"), a.Verdict)}
-	if a.Outcome == evidence.Holds {
+	if a.Outcome == audit.Holds {
 		title = slices.Insert(title, 0, a.Review.String())
 	}
-	label := func(c evidence.Check) string { return cmp.Or(crosswalkSteps[c.Name], " ") + " " + c.Name }
+	label := func(c audit.Check) string { return cmp.Or(crosswalkSteps[c.Name], " ") + " " + c.Name }
 	return printReport(title, a.Findings, label, votes...)
 }

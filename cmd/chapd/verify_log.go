@@ -11,6 +11,7 @@ import (
 
 	"github.com/chapd/chapd/cmd/chapd/internal/progress"
 	"github.com/chapd/chapd/evidence"
+	"github.com/chapd/chapd/evidence/audit"
 	"github.com/chapd/chapd/internal/textfile"
 	"github.com/chapd/chapd/log/proof"
 )
@@ -28,7 +29,7 @@ func (c *verifyLogCommand) Run() error {
 	} else if err == nil {
 		title := fmt.Sprintf("workspace %.200q, entries %d (refused calls %d)",
 			report.Workspace, report.Entries, report.Refusals)
-		err = printReport([]string{title}, report.Findings, func(c evidence.Check) string { return c.Name })
+		err = printReport([]string{title}, report.Findings, func(c audit.Check) string { return c.Name })
 	}
 	if err != nil {
 		return exitError{exitUnknown, err}
@@ -36,7 +37,7 @@ func (c *verifyLogCommand) Run() error {
 	return exitWith(report.Outcome)
 }
 
-func (c *verifyLogCommand) verify(ctx context.Context) (*evidence.LogReport, error) {
+func (c *verifyLogCommand) verify(ctx context.Context) (*audit.Report, error) {
 	if err := oneFromStdin(&c.File, c.Checkpoint, c.LogKey); err != nil {
 		return nil, err
 	}
@@ -69,7 +70,7 @@ type trustFlags struct {
 const maxNoteBytes = 1 << 20
 
 // anchor returns nil if none of the flags is given.
-func (f *checkpointFlags) anchor() (*evidence.Anchor, error) {
+func (f *checkpointFlags) anchor() (*audit.Anchor, error) {
 	if f.Checkpoint == nil && (f.LogKey != nil || f.Witness != nil || f.Quorum != nil || f.LogKeyUntil != nil) {
 		return nil, errors.New("with a whole log, --log-key and --witness check nothing without --checkpoint")
 	} else if f.Checkpoint == nil {
@@ -83,10 +84,10 @@ func (f *checkpointFlags) anchor() (*evidence.Anchor, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--checkpoint: %w", err)
 	}
-	return &evidence.Anchor{Checkpoint: string(signed), Trust: trust}, nil
+	return &audit.Anchor{Checkpoint: string(signed), Trust: trust}, nil
 }
 
-func (f *trustFlags) trust() (trust evidence.Trust, err error) {
+func (f *trustFlags) trust() (trust audit.Trust, err error) {
 	if f.LogKey == nil {
 		return trust, errors.New("a checkpoint or a proof needs --log-key: the key from the server's /log-key, " +
 			"as you saved it")
@@ -129,23 +130,23 @@ func oneFromStdin(files ...*string) error {
 }
 
 // exitWith gives the status for outcomes that must all hold.
-func exitWith(outcomes ...evidence.Outcome) error {
+func exitWith(outcomes ...audit.Outcome) error {
 	switch {
-	case slices.Contains(outcomes, evidence.Fails):
+	case slices.Contains(outcomes, audit.Fails):
 		return exitError{status: exitFailed}
-	case slices.ContainsFunc(outcomes, func(o evidence.Outcome) bool { return o != evidence.Holds }):
+	case slices.ContainsFunc(outcomes, func(o audit.Outcome) bool { return o != audit.Holds }):
 		return exitError{status: exitUnknown}
 	}
 	return nil
 }
 
-var outcomeWords = map[evidence.Outcome]string{
-	evidence.Holds: "holds", evidence.Fails: "FAILS", evidence.CannotTell: "CANNOT TELL", evidence.Skipped: "skipped",
+var outcomeWords = map[audit.Outcome]string{
+	audit.Holds: "holds", audit.Fails: "FAILS", audit.CannotTell: "CANNOT TELL", audit.Skipped: "skipped",
 }
 
 // printReport opens with the cause, unless the evidence holds, and then with the lines of title.
-func printReport(title []string, f evidence.Findings, label func(evidence.Check) string, story ...string) error {
-	if f.Outcome != evidence.Holds {
+func printReport(title []string, f audit.Findings, label func(audit.Check) string, story ...string) error {
+	if f.Outcome != audit.Holds {
 		title = slices.Insert(title, 0, f.Cause())
 	}
 	lines := append([]string{outcomeWords[f.Outcome] + ": " + title[0]}, title[1:]...)
@@ -162,7 +163,7 @@ func printReport(title []string, f evidence.Findings, label func(evidence.Check)
 	}
 	list("Votes that count", story)
 	list("Note", f.Notes)
-	if f.Outcome != evidence.Fails {
+	if f.Outcome != audit.Fails {
 		list("Not established", f.NotEstablished)
 	}
 	return say(lines...)

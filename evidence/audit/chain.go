@@ -51,14 +51,14 @@ func (c *chainCheck) finish(head *log.Hash) Check {
 	case c.first != nil:
 		return Faulted(name, c.first)
 	case size == 0:
-		return NewCheck(name, CannotTell, "the log has no entries")
+		return CannotTell.Check(name, "the log has no entries")
 	case c.unchained == size:
-		return NewCheck(name, CannotTell, "the log was kept with its chain off, so nothing shows that it is unaltered")
+		return CannotTell.Check(name, "the log was kept with its chain off, so nothing shows that it is unaltered")
 	case c.unchained > 0:
-		return NewCheck(name, CannotTell,
+		return CannotTell.Check(name,
 			"the chain starts at seq %d, so nothing shows that the entries before it are unaltered", c.unchained)
 	case head == nil:
-		return NewCheck(name, CannotTell, "the export has no chain_head to hold the replay against")
+		return CannotTell.Check(name, "the export has no chain_head to hold the replay against")
 	}
-	return NewCheck(name, Holds, "seq 0 to %d replay to the exported head, %s", size-1, head)
+	return Holds.Check(name, "seq 0 to %d replay to the exported head, %s", size-1, head)
 }

@@ -81,9 +81,9 @@ func (f *Findings) LeaveOpen(applies bool, what string) {
 	}
 }
 
-// NewCheck returns a check whose Detail is formatted as by [fmt.Sprintf].
-func NewCheck(name string, outcome Outcome, format string, args ...any) Check {
-	return Check{Name: name, Outcome: outcome, Detail: fmt.Sprintf(format, args...)}
+// Check returns a check with this outcome, whose Detail is formatted as by [fmt.Sprintf].
+func (o Outcome) Check(name, format string, args ...any) Check {
+	return Check{Name: name, Outcome: o, Detail: fmt.Sprintf(format, args...)}
 }
 
 // Faulted returns the check that err ended.

@@ -141,19 +141,19 @@ func (c *anchorCheck) finish(workspace string) Check {
 	case c.fault != nil:
 		return Faulted(name, c.fault)
 	case workspace != "" && workspace != c.signed.Workspace():
-		return NewCheck(name, Fails, "it is a checkpoint of workspace %q, and the log is that of %q",
+		return Fails.Check(name, "it is a checkpoint of workspace %q, and the log is that of %q",
 			c.signed.Workspace(), workspace)
 	case c.tree.Size() < c.signed.Size:
-		return NewCheck(name, Fails, "the log has been cut: it has %d entries, and the checkpoint signs %d",
+		return Fails.Check(name, "the log has been cut: it has %d entries, and the checkpoint signs %d",
 			c.tree.Size(), c.signed.Size)
 	case c.tree.Root() != c.signed.Root:
-		return NewCheck(name, Fails, "the first %d entries are not those that were signed: the log was rebuilt, "+
+		return Fails.Check(name, "the first %d entries are not those that were signed: the log was rebuilt, "+
 			"or a call, an arrival time or a result was altered", c.signed.Size)
 	}
 	// Witnesses come last, so that a missing one does not hide a false log.
 	if err := c.Check(c.Checkpoint, c.arrived); err != nil {
 		return Faulted(name, err)
 	}
-	return NewCheck(name, Holds, "%s signs the first %d entries, with their times and results%s",
+	return Holds.Check(name, "%s signs the first %d entries, with their times and results%s",
 		c.signed.Origin, c.signed.Size, c.Cosignatures(c.Checkpoint))
 }

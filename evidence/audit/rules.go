@@ -112,16 +112,16 @@ func (c *rulesCheck) finish(header log.Header, chainBroken bool) Check {
 	case c.ended.Load() != nil:
 		return Faulted(name, *c.ended.Load())
 	case chainBroken || !c.started:
-		return NewCheck(name, Skipped, "the rules were not replayed: they need an unbroken log")
+		return Skipped.Check(name, "the rules were not replayed: they need an unbroken log")
 	case c.replay == nil && c.origin.isChapd(header):
-		return NewCheck(name, CannotTell, "chapd made this log, but its results were taken out: export it again")
+		return CannotTell.Check(name, "chapd made this log, but its results were taken out: export it again")
 	case c.replay == nil:
-		return NewCheck(name, Skipped,
+		return Skipped.Check(name,
 			"the rules were not replayed: the entries have no results, so this is not the log of a chapd workspace")
 	}
 	defaults := cmp.Or(header.Defaults, &log.Defaults{LogRefusals: true})
 	if err := c.replay.Finish(header.Workspace, *defaults); err != nil {
 		return Faulted(name, err)
 	}
-	return NewCheck(name, Holds, "chapd's rules make every entry and every result again")
+	return Holds.Check(name, "chapd's rules make every entry and every result again")
 }

@@ -94,15 +94,15 @@ func (c *signatureCheck) finish() Check {
 	case n.Unsupported > 0:
 		return Faulted(name, fmt.Errorf("%w (%d in all)", c.firstUnsupported, n.Unsupported))
 	case n.Verified == 0 && n.Unverified == 0 && n.Erased > 0:
-		return NewCheck(name, Skipped, "every signature is over content that is gone")
+		return Skipped.Check(name, "every signature is over content that is gone")
 	case n.Verified == 0 && n.Unverified == 0:
-		return NewCheck(name, Skipped, "no call is signed, and none had to be")
+		return Skipped.Check(name, "no call is signed, and none had to be")
 	case n.Verified == 0:
-		return NewCheck(name, Skipped, "%d unverified, which the workspace did not require", n.Unverified)
+		return Skipped.Check(name, "%d unverified, which the workspace did not require", n.Unverified)
 	case n.Unverified > 0:
-		return NewCheck(name, Holds,
+		return Holds.Check(name,
 			"%d verified against the key in force; %d unverified, which the workspace did not require",
 			n.Verified, n.Unverified)
 	}
-	return NewCheck(name, Holds, "%d verified against the key in force", c.counts.Verified)
+	return Holds.Check(name, "%d verified against the key in force", c.counts.Verified)
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/chapd/chapd/cmd/chapd/internal/render"
 	"github.com/chapd/chapd/evidence"
 	"github.com/chapd/chapd/evidence/acta"
+	"github.com/chapd/chapd/evidence/audit"
 	"github.com/chapd/chapd/evidence/trace"
 	"github.com/chapd/chapd/log"
 	"github.com/chapd/chapd/log/jwk"
@@ -250,7 +251,7 @@ func (s *story) verifyRecord(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if report.Outcome != evidence.Holds || report.Verdict != evidence.Confirmed {
+	if report.Outcome != audit.Holds || report.Verdict != evidence.Confirmed {
 		return fmt.Errorf("the verdict is %s: %s", report.Verdict, report.Cause())
 	}
 	s.say("%s: %s signed %s, for exactly the call that the gate let through",
@@ -289,7 +290,7 @@ func (s *story) catchAlteration(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if report.Outcome != evidence.Fails || report.Verdict != evidence.Contradicted {
+	if report.Outcome != audit.Fails || report.Verdict != evidence.Contradicted {
 		return fmt.Errorf("the altered log gives %s", report.Verdict)
 	}
 	s.say("%s: %s", report.Verdict, report.Cause())
