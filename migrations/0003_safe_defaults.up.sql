@@ -173,3 +173,12 @@ CREATE TABLE task_keys (
 ALTER TABLE task_keys ALTER keys SET STORAGE EXTERNAL, ALTER keys SET STATISTICS 0;
 CREATE INDEX task_keys_by_key ON task_keys USING gin (keys) WITH (gin_pending_list_limit = 64);
 CREATE INDEX task_keys_by_entry ON task_keys (workspace, seq) WHERE seq IS NOT NULL;
+
+-- What each agent stored on the latest day that it stored anything. Each server adds its count every few seconds.
+CREATE TABLE daily_bytes (
+    workspace   text COLLATE "C" NOT NULL,
+    participant text COLLATE "C" NOT NULL,
+    day         date             NOT NULL,
+    bytes       bigint           NOT NULL,
+    PRIMARY KEY (workspace, participant)
+);

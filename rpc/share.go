@@ -2,13 +2,18 @@ package rpc
 
 import (
 	"context"
+	"log/slog"
 	"math"
 	"net/http"
 	"strings"
 	"time"
 
+	"github.com/chapd/chapd/internal/repeat"
 	"github.com/chapd/chapd/rpc/auth"
 )
+
+// quotaInterval is how long a server keeps its counts of stored bytes to itself.
+const quotaInterval = 3 * time.Second
 
 // budgets holds all that requests could use up. Each gives a token and a workspace a share.
 type budgets struct {
@@ -31,6 +36,23 @@ func newBudgets(config Config) *budgets {
 		reads:     auth.NewBudget("reads running", 3, noTotal, stallLimit),
 		writes:    auth.NewBudget("writes under way", maxInFlight+64, noTotal, wait),
 		stored:    auth.NewQuota(config.DailyLimit, config.RateLimit > 0),
+	}
+}
+
+// Run keeps the daily counts of stored bytes in step with the database until ctx ends, and then saves them.
+func (s *Server) Run(ctx context.Context) {
+	if s.auth.Open || s.config.DailyLimit == 0 {
+		return
+	}
+	sync := func(ctx context.Context) error {
+		ctx, cancel := s.store.WithDeadline(context.WithoutCancel(ctx)) // a stop must not lose the counts under way
+		defer cancel()
+		return s.budgets.stored.Sync(ctx, s.store, time.Now())
+	}
+	_ = sync(ctx) // the next attempt logs a failure that lasts
+	repeat.Every(ctx, quotaInterval, "saving agents' daily counts", sync)
+	if err := sync(ctx); err != nil {
+		slog.Warn("the last few seconds are missing from agents' daily counts", "error", err)
 	}
 }
 

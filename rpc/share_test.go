@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/chapd/chapd/internal/testkit/chapdtest"
+	"github.com/chapd/chapd/internal/testkit/pgtest"
 	"github.com/chapd/chapd/rpc/client"
 )
 
@@ -172,6 +173,39 @@ func TestNoTokenStarvesABystander(t *testing.T) {
 			fetch(t, http.MethodGet, server.URL+"/readyz", "").want(http.StatusOK)
 			holds(t, refusal(t, hold(t, bystander.bot, 1, "GET /a-new-connection", "\r\n")), "404")
 		})
+	}
+}
+
+func TestDailyLimitHoldsAcrossServersAndRestarts(t *testing.T) {
+	flags := []string{"--auth", "token", "--daily-limit", "2"}
+	first := serve(t, flags...)
+	second := chapdtest.ServeOn(t, first.DatabaseURL, flags...)
+	here := newTenant(t, first, "shop")
+	there := tenant{t: t, bot: second.Client("shop", bot)}
+	awaitLimit := func(n tenant) {
+		await(t, "the daily limit", func() bool {
+			time.Sleep(100 * time.Millisecond) // too slow to reach the limit by itself
+			return client.HasStatus(n.create(1), http.StatusTooManyRequests)
+		})
+	}
+	check(t, here.create(700_000))
+	check(t, here.create(700_000))
+	first.Stop()
+	check(t, there.create(700_000))
+	awaitLimit(there)
+	first.Start()
+	awaitLimit(here)
+	check(t, newTenant(t, first, "other").create(700_000))
+
+	db := connect(t, second)
+	for _, schema := range pgtest.Schemas(t, db) {
+		_, err := db.Exec(t.Context(), "UPDATE "+schema+".daily_bytes SET day = day - 1")
+		check(t, err)
+	}
+	for range 2 {
+		first.Stop()
+		first.Start()
+		check(t, here.create(700_000))
 	}
 }
 

@@ -1,12 +1,15 @@
 package auth
 
 import (
+	"context"
+	"errors"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"github.com/chapd/chapd/chap"
+	"github.com/chapd/chapd/coordinator/store"
 )
 
 const (
@@ -20,8 +23,8 @@ const (
 	paceBurst     = 64 * megabyte
 )
 
-// A Quota limits what participants store through this server. It counts a call once that has
-// been committed, so the calls in flight can take a participant past a limit.
+// A Quota limits what participants store. It counts a call once that has been committed, and learns of
+// other servers' calls only in [Quota.Sync], so a participant can pass a limit by a few seconds' worth.
 type Quota struct {
 	dailyMB int64
 	paced   bool
@@ -33,6 +36,8 @@ type Quota struct {
 type usage struct {
 	day    time.Time
 	stored int64
+	// unsaved is the part of stored that the database has not been given.
+	unsaved int64
 	// paidUntil is when the pace will have caught up with what was stored.
 	paidUntil time.Time
 }
@@ -76,6 +81,7 @@ func (q *Quota) Count(h Holder, stored, scanned int, now time.Time) {
 	defer q.mu.Unlock()
 	own := q.usageOf(h.workspace, h.participant, now)
 	own.stored += int64(stored)
+	own.unsaved += int64(stored)
 	if bytes := stored + scanned; q.paced && bytes > ordinaryWrite {
 		cost := time.Duration(bytes-ordinaryWrite) * time.Second / paceRate
 		own.owe(cost, now)
@@ -96,7 +102,35 @@ func (q *Quota) usageOf(workspace, participant string, now time.Time) *usage {
 		q.usages.Add(key, u)
 	}
 	if today := now.Truncate(day); today.After(u.day) {
-		u.day, u.stored = today, 0
+		u.day, u.stored, u.unsaved = today, 0, 0
 	}
 	return u
+}
+
+// Sync adds this server's counts to the database's, and learns which agents have reached the daily limit.
+// After a failure the counts are not sent again, since they may have arrived.
+func (q *Quota) Sync(ctx context.Context, db *store.Store, now time.Time) error {
+	today := now.Truncate(day)
+	addErr := db.AddUsages(ctx, today, q.takeUnsaved(today))
+	atLimit, readErr := db.UsagesFrom(ctx, today, q.dailyMB)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, total := range atLimit {
+		if u := q.usageOf(total.Workspace, total.Participant, now); u.day.Equal(today) {
+			u.stored = max(u.stored, total.Bytes)
+		}
+	}
+	return errors.Join(addErr, readErr)
+}
+
+func (q *Quota) takeUnsaved(today time.Time) (unsaved []store.Usage) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, h := range q.usages.Keys() {
+		if u, _ := q.usages.Peek(h); u.unsaved > 0 && u.day.Equal(today) && !chap.IsHuman(h.participant) {
+			unsaved = append(unsaved, store.Usage{Workspace: h.workspace, Participant: h.participant, Bytes: u.unsaved})
+			u.unsaved = 0
+		}
+	}
+	return unsaved
 }

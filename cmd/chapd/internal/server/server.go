@@ -139,6 +139,7 @@ func Run(ctx context.Context, s Settings, ready func(url string)) (err error) {
 		Rules:  s.Rules, Metrics: metrics, DailyLimit: s.DailyLimit,
 		Notifier: notifier, Hosts: s.AllowHost,
 	})
+	defer start(ctx, handler.Run)()
 	if metricsListener != nil {
 		defer serveMetrics(metricsListener, handler.Metrics()).Close()
 	}
