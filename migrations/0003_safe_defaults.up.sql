@@ -130,7 +130,8 @@ CREATE TABLE sessions (
     hash       bytea PRIMARY KEY,
     identity   bytea       NOT NULL, -- the verified claims, as JSON
     expires    timestamptz NOT NULL,
-    workspaces text[]      NOT NULL
+    workspaces text[]      NOT NULL,
+    created    timestamptz NOT NULL
 );
 CREATE INDEX sessions_by_expiry ON sessions (expires);
 CREATE INDEX records_for_sign_in ON records (kind, id) WHERE kind IN ('invitation', 'sign-in-index');

@@ -244,15 +244,15 @@ func IsBound(state State, uri string, id *chap.Identity) (bool, error) {
 	return bound, r.fault
 }
 
-// FollowGroups returns the calls that put a member in the linked groups
-// whose provider's groups they are in, and take them out of the others.
-func FollowGroups(state State, head Head, workspace, uri string, providerGroups []string) ([]*Call, error) {
+// FollowGroups returns the calls that take a member out of the linked groups whose
+// provider's groups they are not in and, with mayAdd, put them in the others.
+func FollowGroups(state State, head Head, workspace, uri string, providerGroups []string, mayAdd bool) ([]*Call, error) {
 	r := &reader{state: state, ws: head.Workspace}
 	links := r.signIn().LinkedGroups
 	var calls []*Call
 	for _, group := range slices.Sorted(maps.Keys(links)) {
 		belongs := slices.Contains(providerGroups, links[group])
-		if belongs == slices.Contains(r.groupsOf(uri), group) {
+		if belongs == slices.Contains(r.groupsOf(uri), group) || belongs && !mayAdd {
 			continue
 		}
 		members := without(r.group(group).Members, uri)

@@ -25,8 +25,8 @@ const (
 
 // A Session is a person's sign-in.
 type Session struct {
-	Identity chap.Identity
-	Expires  time.Time
+	Identity         chap.Identity
+	Created, Expires time.Time
 	// Workspaces are those in which it has been given a token.
 	Workspaces []string
 }
@@ -45,12 +45,15 @@ func (s *Store) CreateSession(ctx context.Context, secret string, id *chap.Ident
 	if _, err := exec(ctx, s.home, `DELETE FROM sessions WHERE expires < $1`, time.Now()); err != nil {
 		return err
 	}
-	return s.home.execDurably(ctx, `INSERT INTO sessions VALUES ($1, $2, $3, '{}')`, hashOf(secret), claims, expires)
+	const sql = `INSERT INTO sessions (hash, ` + sessionColumns + `) VALUES ($1, $2, $3, $4, '{}')`
+	return s.home.execDurably(ctx, sql, hashOf(secret), claims, time.Now(), expires)
 }
+
+const sessionColumns = `identity, created, expires, workspaces`
 
 func scanSession(row pgx.Row) (session Session, _ error) {
 	var claims []byte
-	err := row.Scan(&claims, &session.Expires, &session.Workspaces)
+	err := row.Scan(&claims, &session.Created, &session.Expires, &session.Workspaces)
 	if errors.Is(err, pgx.ErrNoRows) || err == nil && !time.Now().Before(session.Expires) {
 		return Session{}, ErrUnknownToken
 	} else if err != nil {
@@ -63,7 +66,7 @@ func scanSession(row pgx.Row) (session Session, _ error) {
 
 // Session returns a session that is in force, or [ErrUnknownToken].
 func (s *Store) Session(ctx context.Context, secret string) (Session, error) {
-	const sql = `SELECT identity, expires, workspaces FROM sessions WHERE hash = $1`
+	const sql = `SELECT ` + sessionColumns + ` FROM sessions WHERE hash = $1`
 	return Retry(ctx, func() (Session, error) { return scanSession(queryRow(ctx, s.home, sql, hashOf(secret))) })
 }
 
@@ -78,7 +81,7 @@ func (s *Store) EndSession(ctx context.Context, secret string) (Session, error) 
 		return Session{}, err
 	}
 	err = s.home.commit(ctx, func(tx pgx.Tx) (err error) {
-		const sql = `DELETE FROM sessions WHERE hash = $1 RETURNING identity, expires, workspaces`
+		const sql = `DELETE FROM sessions WHERE hash = $1 RETURNING ` + sessionColumns
 		session, err = scanSession(tx.QueryRow(ctx, sql, hashOf(secret)))
 		return err
 	})

@@ -22,6 +22,9 @@ const (
 	sessionPrefix = "chapd_session_"
 	// codeLifetime leaves time to paste a terminal's code by hand.
 	codeLifetime = 5 * time.Minute
+	// groupsLifetime is how long after a sign-in its groups at the provider can put a person in a linked group.
+	// Any later, they could undo a removal by an admin or by a newer sign-in.
+	groupsLifetime = 5 * time.Minute
 	// groupAttempts bounds how often a change to a linked group gives way to other people's.
 	groupAttempts = 100
 )
@@ -173,7 +176,7 @@ func (a *Authenticator) joinIfAdmitted(ctx context.Context, given Credential, se
 	case standing.Admitted:
 		err = a.join(ctx, given, session, standing.URI, nil)
 	case standing.Bound:
-		err = a.followGroups(ctx, given.workspace, standing.URI, session.Identity.Groups)
+		err = a.followGroups(ctx, given.workspace, standing.URI, session)
 	}
 	return m, err
 }
@@ -233,7 +236,7 @@ func (a *Authenticator) join(ctx context.Context, given Credential, session stor
 	if _, err := a.coordinator.Write(call); err != nil {
 		return err
 	}
-	if err := a.followGroups(ctx, workspace, uri, id.Groups); err != nil {
+	if err := a.followGroups(ctx, workspace, uri, session); err != nil {
 		return err
 	}
 	wanted := store.Token{Participant: uri, Expires: session.Expires}
@@ -257,13 +260,14 @@ func JoinCall(workspace, uri, name string, keys *chap.KeySet) (*rules.Call, erro
 	}{workspace, uri, "human", name, keys})
 }
 
-func (a *Authenticator) followGroups(ctx context.Context, workspace, uri string, groups []string) error {
+func (a *Authenticator) followGroups(ctx context.Context, workspace, uri string, session store.Session) error {
+	groups, mayAdd := session.Identity.Groups, time.Since(session.Created) < groupsLifetime
 	for range groupAttempts {
 		head, err := a.store.Head(ctx, workspace)
 		if err != nil {
 			return err
 		}
-		calls, err := rules.FollowGroups(a.store.State(ctx, workspace), head.Head, workspace, uri, groups)
+		calls, err := rules.FollowGroups(a.store.State(ctx, workspace), head.Head, workspace, uri, groups, mayAdd)
 		if err != nil {
 			return err
 		}

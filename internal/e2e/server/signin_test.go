@@ -143,6 +143,7 @@ func TestSigningIn(t *testing.T) {
 		"who gets in":                  c.testAdmission,
 		"an address is not a member":   c.testBinding,
 		"linked groups":                c.testLinkedGroups,
+		"the groups of an old session": c.testOldGroups,
 		"the session":                  c.testSession,
 		"the way back":                 c.testCallback,
 		"removal":                      c.testRemoval,
@@ -264,6 +265,37 @@ func (c company) testLinkedGroups(t *testing.T) {
 		t.Errorf("the log lacks a change, or has a group that is none of its business:\n%s", log)
 	}
 	wantVerified(t, operator)
+}
+
+func (c company) testOldGroups(t *testing.T) {
+	const boss, links = "human:boss@old.test", `"linked_groups":{"finance":"old-money","legal":"old-law"}`
+	operator, _, bossToken := c.start(t, "old", "{"+links+"}")
+	setGroup := func(group, members string) {
+		check(t, call(t, operator, "workspace.set_group", `{"group":%q,"members":[%s]}`, group, members))
+	}
+	wantGroup := func(group string, want ...string) {
+		t.Helper()
+		if got := groupOf(t, operator, group); !slices.Equal(got, want) {
+			t.Errorf("%s holds %q, not %q", group, got, want)
+		}
+	}
+	session := c.signIn(t, "boss@old.test?group=old-money").client("", "")
+	newcomer := c.signIn(t, "new@old.test?group=old-money")
+	succeed(session.LinkToken(t.Context(), bossToken))(t)
+	wantGroup("group:finance", boss)
+
+	sql(t, c.server, `UPDATE sessions SET created = created - interval '6 minutes' WHERE identity LIKE '%old-money%'`)
+	setGroup("finance", "")
+	setGroup("legal", `"`+boss+`"`)
+	succeed(session.LinkToken(t.Context(), bossToken))(t)
+	invitePerson(t, operator, "human:new@old.test")
+	succeed(newcomer.client("", "").JoinAdmitted(t.Context(), ""))(t)
+	newcomer.wantWorkspaces("old")
+	wantGroup("group:finance")
+	wantGroup("group:legal")
+
+	c.signIn(t, "new@old.test?group=old-money")
+	wantGroup("group:finance", "human:new@old.test")
 }
 
 func (c company) testSession(t *testing.T) {
