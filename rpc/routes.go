@@ -5,19 +5,22 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/chapd/chapd/chap"
 	"github.com/chapd/chapd/coordinator/query"
+	"github.com/chapd/chapd/coordinator/rules"
 	"github.com/chapd/chapd/internal/errs"
 	"github.com/chapd/chapd/rpc/auth"
 	"github.com/chapd/chapd/rpc/desk"
 )
 
 const (
-	workspacePath = "/workspaces/{workspace}"
-	alignRoute    = "POST /desk/align"
-	taskRoute     = "GET " + workspacePath + "/api/tasks/{id}"
-	eventsRoute   = "GET " + workspacePath + "/events"
+	workspacePath   = "/workspaces/{workspace}"
+	alignRoute      = "POST /desk/align"
+	taskRoute       = "GET " + workspacePath + "/api/tasks/{id}"
+	eventsRoute     = "GET " + workspacePath + "/events"
+	policyTestRoute = "POST " + workspacePath + "/api/policy/test"
 )
 
 // A request has passed the checks of its [route].
@@ -149,8 +152,8 @@ func (s *Server) closedRoutes() map[string]route {
 		"GET " + w + "/api/report":   on(wholeLog(s.report), filtered("format", "fields", "where")...),
 		"GET " + w + "/api/insights": on(wholeLog(s.insights), filtered()...),
 
-		"GET " + w + "/api/policy":       on(s.workspaceAdmin(s.showPolicy)),
-		"POST " + w + "/api/policy/test": on(s.workspaceAdmin(s.testPolicy)),
+		"GET " + w + "/api/policy": on(s.workspaceAdmin(s.showPolicy)),
+		policyTestRoute:            on(s.workspaceAdmin(s.testPolicy)),
 
 		"POST " + w + "/tokens":        on(s.tokenRoute(s.createToken)),
 		"POST " + w + "/invitations":   on(s.tokenRoute(s.createLink)),
@@ -190,6 +193,7 @@ func adminOnly(next handler) handler {
 }
 
 // checkAdmin refuses, in the given words, all but the admin token and the workspace's own admins.
+// For a change, those need the same step-up as for a call that manages the workspace.
 func (s *Server) checkAdmin(r *request, refusal string) error {
 	workspace, err := s.reader.DescribeFor(r.Context(), r.workspace, r.caller.Participant)
 	if err != nil {
@@ -199,7 +203,16 @@ func (s *Server) checkAdmin(r *request, refusal string) error {
 	if !r.caller.IsAdmin() && !slices.ContainsFunc(workspace.Members, manages) {
 		return errs.New(errs.Forbidden, "%s", refusal)
 	}
-	return nil
+	reads := r.Method == http.MethodGet || r.Method == http.MethodHead || r.Pattern == policyTestRoute
+	if r.caller.IsAdmin() || reads {
+		return nil
+	}
+	head, err := s.store.Head(r.Context(), r.workspace)
+	if err != nil {
+		return err
+	}
+	state := s.store.State(r.Context(), r.workspace)
+	return reclass(errs.Forbidden, rules.CheckStepUp(state, head.Head, r.caller.Participant, time.Now()))
 }
 
 func wholeLog(next handler) handler {

@@ -3,6 +3,7 @@ package rules
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/go-json-experiment/json"
 
@@ -207,24 +208,37 @@ func (s *step) statedIdentity(offered []*key) *chap.Identity {
 
 // checkStepUp refuses a privileged call by someone whose authentication is too old or too weak.
 func (s *step) checkStepUp() error {
-	m := s.sender
-	if !s.call.method.is(privileged) || m == nil || !s.ws.advertises(identityOIDC.name) {
+	if !s.call.method.is(privileged) {
+		return nil
+	}
+	return s.checkAuthentication(s.sender, s.pending.Arrived)
+}
+
+// CheckStepUp refuses a member who could not make a privileged call now, for want of a step-up.
+func CheckStepUp(state State, head Head, uri string, now time.Time) error {
+	r := &reader{state: state, ws: head.Workspace}
+	refusal := r.checkAuthentication(r.member(uri), now)
+	return cmp.Or(r.fault, refusal)
+}
+
+func (r *reader) checkAuthentication(m *member, now time.Time) error {
+	if m == nil || !r.ws.advertises(identityOIDC.name) {
 		return nil
 	}
 	if m.Type != typeHuman && m.Identity == nil {
 		return nil
 	}
-	last, window := cmp.Or(m.Identity, &binding{}), s.ws.StepUpWindow
-	age := s.pending.Arrived.Unix() - last.AuthTime
+	last, window := cmp.Or(m.Identity, &binding{}), r.ws.StepUpWindow
+	age := now.Unix() - last.AuthTime
 	stale := chap.Refuse(chap.CodeStepUp, "this needs a sign-in within the last %d seconds: sign in again", window)
 	switch {
 	case last.AuthTime == 0:
 		return withData(stale, map[string]int64{"window_sec": window})
 	case age > window:
 		return withData(stale, map[string]int64{"window_sec": window, "age_sec": age})
-	case s.ws.MinACR != "" && last.ACR != s.ws.MinACR:
-		weak := chap.Refuse(chap.CodeStepUp, "this needs a sign-in with the acr %q: sign in again", s.ws.MinACR)
-		return withData(weak, map[string]string{"required_acr": s.ws.MinACR, "acr": last.ACR})
+	case r.ws.MinACR != "" && last.ACR != r.ws.MinACR:
+		weak := chap.Refuse(chap.CodeStepUp, "this needs a sign-in with the acr %q: sign in again", r.ws.MinACR)
+		return withData(weak, map[string]string{"required_acr": r.ws.MinACR, "acr": last.ACR})
 	}
 	return nil
 }

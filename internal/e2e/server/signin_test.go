@@ -150,6 +150,7 @@ func TestSigningIn(t *testing.T) {
 		"a recovery":                   c.testRecovery,
 		"a signed workspace":           c.testSignedWorkspace,
 		"oidc_token and step-up":       c.testStepUp,
+		"step-up on an admin's routes": c.testStepUpOnRoutes,
 		"invitation links":             c.testLinks,
 		"the terminal":                 c.testTerminal,
 		"an invitation in a terminal":  c.testTerminalInvitation,
@@ -445,6 +446,35 @@ func (c company) testStepUp(t *testing.T) {
 		t.Errorf("a token is in the log:\n%s", log)
 	}
 	wantVerified(t, operator)
+}
+
+func (c company) testStepUpOnRoutes(t *testing.T) {
+	operator := c.server.Client("routes", "")
+	check(t, call(t, operator, "workspace.create", `{"profiles":["core/1.0","identity-oidc/1.0"],"join_policy":"invite"}`))
+	operator.As = chap.Operator
+	check(t, call(t, operator, "workspace.invite", `{"uri":"human:ann@routes.test","type":"human","role":"admin"}`))
+	ann := c.signIn(t, "ann@routes.test").client("routes", "human:ann@routes.test")
+	check(t, call(t, ann, "workspace.invite", `{"uri":"agent:new","type":"agent"}`))
+	invitePerson(t, ann, "human:new")
+	other := succeed(operator.CreateToken(t.Context(), client.Token{Participant: "agent:other"}))(t)
+	changes := func() []error {
+		return []error{
+			errorOf(ann.CreateToken(t.Context(), client.Token{Participant: "agent:new"})),
+			errorOf(ann.RevokeToken(t.Context(), other.ID)),
+			errorOf(ann.DiscardNotices(t.Context(), chap.NoticeSelection{})),
+		}
+	}
+
+	c.signIn(t, "ann@routes.test?age=400")
+	for _, err := range append(changes(), errorOf(ann.CreateLink(t.Context(), client.Link{Participant: "human:new"}))) {
+		wantHTTP(t, err, http.StatusForbidden)
+		wantParts(t, fmt.Sprint(err), "sign in again")
+	}
+	succeed(ann.Tokens(t.Context()))(t)
+	c.signIn(t, "ann@routes.test")
+	for _, err := range changes() {
+		check(t, err)
+	}
 }
 
 func codeOfLink(link *client.Link) string { return strings.SplitN(link.URL, "#invite=", 2)[1] }
