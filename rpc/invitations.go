@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"slices"
 	"time"
 
 	"github.com/chapd/chapd/chap"
+	"github.com/chapd/chapd/coordinator/rules"
 	"github.com/chapd/chapd/coordinator/store"
 	"github.com/chapd/chapd/internal/errs"
 	"github.com/chapd/chapd/rpc/auth"
@@ -40,8 +40,9 @@ func (s *Server) createLink(w http.ResponseWriter, r *request) error {
 	if err != nil {
 		return err
 	}
-	invited := slices.ContainsFunc(workspace.Invitations, func(i chap.InvitationView) bool { return i.URI == uri })
-	switch {
+	switch invited, err := rules.IsInvited(s.store.State(r.Context(), r.workspace), uri); {
+	case err != nil:
+		return err
 	case workspace.Frozen != "":
 		return errs.New(errs.Conflict, "workspace %q is frozen: %s", workspace.ID, workspace.Frozen)
 	case !workspace.HasMember(uri) && !invited:

@@ -3,6 +3,7 @@ package rpc_test
 import (
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/chapd/chapd/chap"
@@ -41,4 +42,26 @@ func TestMembersArePaged(t *testing.T) {
 	id, err := agent.Submit(t.Context(), client.Draft{Content: "text", Rule: "all_approve"})
 	check(t, err)
 	sameList(t, "the reviewers", w.task(id).Review.RequestedTo, people)
+}
+
+func TestDescriptorListsOnlyTheOldestInvitations(t *testing.T) {
+	const listed = 10_000
+	operator := serve(t, "--auth", "token", "--rate-limit", "0").Client("shop", "")
+	check(t, operator.Write(t.Context(), "workspace.create", nil, nil))
+	operator.As = chap.Operator
+	conn, err := operator.Dial(t.Context())
+	check(t, err)
+	defer conn.Close()
+	invite := func(uri string) error {
+		return conn.Call(t.Context(), "workspace.invite", map[string]any{"uri": uri, "type": "human"}, nil)
+	}
+	var count atomic.Int64
+	inParallel(t, 100, listed/100, func() error { return invite(fmt.Sprint("human:", count.Add(1))) })
+	check(t, invite(ann))
+
+	descriptor, err := operator.Describe(t.Context())
+	check(t, err)
+	same(t, "the invitations listed", len(descriptor.Invitations), listed)
+	_, err = operator.CreateLink(t.Context(), client.Link{Participant: ann})
+	check(t, err)
 }

@@ -56,6 +56,13 @@ func ViewSettings(state State, id string, head Head) (*chap.Descriptor, error) {
 	return d, r.fault
 }
 
+// IsInvited reports whether a URI has an open invitation. A descriptor lists only the oldest of those.
+func IsInvited(state State, uri string) (bool, error) {
+	r := &reader{state: state}
+	invited := r.invitation(uri) != nil
+	return invited, r.fault
+}
+
 // ViewMember returns nil for the record of one who has left.
 func ViewMember(state State, _ *Workspace, data []byte) (*chap.MemberView, error) {
 	r := &reader{state: state}
