@@ -17,6 +17,9 @@ import (
 
 const (
 	workspacePath   = "/workspaces/{workspace}"
+	aliveRoute      = "GET /healthz"
+	readyRoute      = "GET /readyz"
+	logKeysRoute    = "GET /log-keys"
 	alignRoute      = "POST /desk/align"
 	taskRoute       = "GET " + workspacePath + "/api/tasks/{id}"
 	eventsRoute     = "GET " + workspacePath + "/events"
@@ -77,11 +80,11 @@ func (s *Server) handle(routes map[string]route, admit func(*request) error) {
 // openRoutes need no token.
 func (s *Server) openRoutes() map[string]route {
 	return map[string]route{
-		"GET /healthz":  on(alive),
-		"GET /readyz":   on(s.ready),
-		"GET /log-key":  on(s.logKey),
-		"GET /log-keys": on(s.logKeys),
-		"POST /setup":   on(s.anonymous(s.setup)),
+		aliveRoute:     on(alive),
+		readyRoute:     on(s.ready),
+		"GET /log-key": on(s.logKey),
+		logKeysRoute:   on(s.logKeys),
+		"POST /setup":  on(s.anonymous(s.setup)),
 
 		"GET /auth":                on(s.describeSignIn),
 		"GET /auth/login":          on(s.signInRoute(s.startLogin), "next", "step_up", "acr", "port", "challenge"),

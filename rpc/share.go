@@ -107,13 +107,16 @@ func inTurn[T any](w http.ResponseWriter, read func() (T, error)) func() (T, err
 // serveShare runs a handler within its caller's share.
 func (s *Server) serveShare(w http.ResponseWriter, r *request, serve handler) error {
 	t := s.newTurn(r.Context(), r)
+	if r.Pattern == aliveRoute || r.Pattern == readyRoute { // nobody's share may make the server look dead
+		return serve(w, r)
+	}
 	if err := s.budgets.requests.Take(t.ctx, t.holder, 1); err != nil {
 		w.Header().Set("Connection", "close") // or it would hold a connection all the same
 		return err
 	}
 	defer s.budgets.requests.Give(t.holder, 1)
 	defer t.give()
-	if isBriefRead(r) {
+	if takesTurn(r) {
 		if err := t.take(); err != nil {
 			return err
 		}
@@ -121,11 +124,17 @@ func (s *Server) serveShare(w http.ResponseWriter, r *request, serve handler) er
 	return serve(turnWriter{w, t}, r)
 }
 
-// isBriefRead leaves out the requests that may mostly wait, and calls. Those take their own turns.
-func isBriefRead(r *request) bool {
-	if r.Method == http.MethodPost {
-		return r.Pattern == alignRoute
+// takesTurn leaves out the requests that may mostly wait, and calls, which take their own turns. Of the
+// routes that need no token it has only the one that reads the database at each request: all who have no
+// token are one holder, and a sign-in waits for the provider.
+func takesTurn(r *request) bool {
+	switch {
+	case r.caller.Role == "":
+		return r.Pattern == logKeysRoute
+	case r.Pattern == eventsRoute, r.Pattern == taskRoute, strings.HasSuffix(r.Pattern, "/chap"):
+		return false
+	case r.caller.IsAdmin(): // its imports and starts of workspaces are long
+		return r.Method == http.MethodGet || r.Method == http.MethodHead || r.Pattern == alignRoute
 	}
-	waits := r.Pattern == eventsRoute || r.Pattern == taskRoute || strings.HasSuffix(r.Pattern, "/chap")
-	return (r.Method == http.MethodGet || r.Method == http.MethodHead) && !waits
+	return true
 }

@@ -120,17 +120,9 @@ func TestNoTokenStarvesABystander(t *testing.T) {
 		},
 		"searches": func(t *testing.T, hog tenant) {
 			// Reads of a locked table stand for searches that take long.
-			tx, err := connect(t, server).Begin(t.Context())
-			check(t, err)
-			_, err = tx.Exec(t.Context(), "LOCK TABLE notice_choices")
-			check(t, err)
+			waiting := lock(t, server, "notice_choices")
 			hold(t, hog.ann, 30, "GET /workspaces/searches/notices/choices/"+ann, "\r\n")
-			await(t, "three reads, and no more, to hold a connection", func() bool {
-				const sql = `SELECT count(*) FROM pg_locks WHERE relation = 'notice_choices'::regclass AND NOT granted`
-				var blocked int
-				check(t, tx.QueryRow(t.Context(), sql).Scan(&blocked))
-				return blocked == 3
-			})
+			await(t, "three reads, and no more, to hold a connection", func() bool { return waiting() == 3 })
 		},
 		"reviewers": func(t *testing.T, hog tenant) {
 			var named []string
@@ -207,6 +199,46 @@ func TestDailyLimitHoldsAcrossServersAndRestarts(t *testing.T) {
 		first.Start()
 		check(t, here.create(700_000))
 	}
+}
+
+// lock holds up every use of a table, and returns how to count those who wait for it.
+func lock(t *testing.T, server *chapdtest.Server, table string) (waiting func() int) {
+	tx, err := connect(t, server).Begin(t.Context())
+	check(t, err)
+	_, err = tx.Exec(t.Context(), "LOCK TABLE "+table)
+	check(t, err)
+	return func() (count int) {
+		const sql = `SELECT count(*) FROM pg_locks WHERE relation = $1::text::regclass AND NOT granted
+			AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`
+		check(t, tx.QueryRow(t.Context(), sql, table).Scan(&count))
+		return count
+	}
+}
+
+func TestRequestsThatAreNotCallsHaveAShare(t *testing.T) {
+	server := serve(t, "--auth", "token")
+	hog, bystander := newTenant(t, server, "hog"), newTenant(t, server, "bystander")
+	wantThree := func(t *testing.T, waiting func() int) {
+		await(t, "three reads", func() bool { return waiting() >= 3 })
+		time.Sleep(300 * time.Millisecond)
+		same(t, "the connections held", waiting(), 3)
+	}
+	t.Run("whatever their method", func(t *testing.T) {
+		const body = `{"notices":{}}`
+		waiting := lock(t, server, "notice_choices")
+		rest := fmt.Sprintf("Content-Length: %d\r\n\r\n%s", len(body), body)
+		hold(t, hog.ann, 30, "PUT /workspaces/hog/notices/choices/"+ann, rest)
+		wantThree(t, waiting)
+		bystander.get("").want(http.StatusOK)
+	})
+	t.Run("and those with no token do not hold up the health checks", func(t *testing.T) {
+		waiting := lock(t, server, "log_keys")
+		hold(t, &client.Client{Server: server.URL}, 30, "GET /log-keys", "\r\n")
+		wantThree(t, waiting)
+		for _, path := range []string{"/healthz", "/readyz", "/log-key", "/auth"} {
+			fetch(t, http.MethodGet, server.URL+path, "").want(http.StatusOK)
+		}
+	})
 }
 
 func inParallel(t *testing.T, goroutines, times int, do func() error) {
