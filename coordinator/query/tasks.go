@@ -16,7 +16,9 @@ import (
 // viewTask returns nil for a task that does not match, or is outside the scope.
 func (r *Reader) viewTask(state rules.State, scope Scope, w *rules.Workspace, data []byte, f rules.TaskFilter,
 ) (*chap.TaskView, error) {
-	f.Reader = scope.Agent
+	if held, err := scope.holdsRecord(state, data); !held {
+		return nil, err
+	}
 	task, err := rules.ViewTask(state, w, data, f)
 	if task != nil && task.Reference != nil {
 		task.Reference = r.cite(scope.Workspace, *task.Reference)

@@ -21,8 +21,6 @@ type TaskFilter struct {
 	Outcome string
 	// Claim is the outcome of the task's claim, or [AnyClaim].
 	Claim string
-	// Reader is a participant whom the task must concern: see [Concerns].
-	Reader string
 }
 
 // AnyClaim selects every task whose approval has been claimed.
@@ -34,10 +32,8 @@ func (r *reader) matches(t *task, f TaskFilter) bool {
 		return false
 	case f.Claim != "" && (t.Claim == nil || f.Claim != AnyClaim && f.Claim != t.Claim.Outcome):
 		return false
-	case f.Outcome != "" && (t.Review == nil || r.outcomeOf(t) != f.Outcome):
-		return false
 	}
-	return f.Reader == "" || r.concerns(t, f.Reader)
+	return f.Outcome == "" || t.Review != nil && r.outcomeOf(t) == f.Outcome
 }
 
 // Mark returns bytes that the record of every task that matches holds, so that
