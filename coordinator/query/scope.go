@@ -191,17 +191,19 @@ func taskKey(workspace, id string) store.Key {
 	return store.Key{Workspace: workspace, Key: rules.Key{Kind: rules.KindTask, ID: id}}
 }
 
-// tasksOf returns the ids of the tasks that an entry names or creates. One that replaces a task
-// counts as the successor's alone, since it holds the successor's input.
+// tasksOf returns the ids of the tasks that an entry names or creates. One that would replace a task
+// holds the successor's input, so it counts as the successor's alone, and as no task's if it was refused.
 func tasksOf(e log.Entry) []string {
-	if successor := successorOf(e); successor != "" {
-		return []string{successor}
-	}
 	ids := []string{e.StringParam("task_id"), e.StringResult("task_id")}
+	if replaces(e) {
+		ids = []string{e.StringResult("new_task_id")}
+	}
 	return slices.DeleteFunc(ids, func(id string) bool { return id == "" || len(id) > maxTaskID })
 }
 
-func successorOf(e log.Entry) string { return e.StringResult("new_task_id") }
+func replaces(e log.Entry) bool {
+	return e.Method() == "control.supersede" || e.Method() == "escalate.raise"
+}
 
 // CheckAll refuses entries of a task that the scope covers if one of them made another's task.
 func (r *Reader) CheckAll(ctx context.Context, scope Scope, entries []log.Entry) error {
@@ -215,7 +217,7 @@ func (r *Reader) CheckAll(ctx context.Context, scope Scope, entries []log.Entry)
 
 // hides reports whether an entry of a task that the scope covers is kept from it, since it made another's task.
 func (r *Reader) hides(ctx context.Context, scope Scope, e log.Entry) (bool, error) {
-	if scope.Agent == "" || successorOf(e) == "" {
+	if scope.Agent == "" || !replaces(e) {
 		return false, nil
 	}
 	held, err := r.heldEntries(ctx, scope, []log.Entry{e})
