@@ -235,8 +235,7 @@ func checkDigest(reference log.Reference, e log.Entry) audit.Check {
 	case actual:
 		return audit.Holds.Check(name, "the call is the one that the record cites, %s", actual)
 	}
-	return audit.Fails.Check(name, "the record cites %s, but the call in that place is %s",
-		reference.Digest, actual)
+	return audit.Fails.Check(name, "the record cites %s, but the call in that place is %s", reference.Digest, actual)
 }
 
 func (v *verification) checkDecision(e log.Entry) audit.Check {
@@ -294,18 +293,24 @@ func (v *verification) judgeReview(a *Approval, c *citation) {
 	if r.Erasure != nil {
 		a.Add(v.checkVoided("erasure", *r.Erasure))
 	}
-	if v.Action != nil {
-		action := v.checkAction(*c.entry, r)
-		a.Add(action)
-		a.ActionMatches = action.Answer()
-	}
-	if v.Approver != "" || len(v.ApproverKeys) > 0 {
-		a.Add(v.checkApprover(c))
-	}
+	a.ActionMatches = v.checkDemands(&a.Findings, c)
 	if a.Review != nil {
 		v.qualify(a, c)
 	}
 	a.NotEstablished = append(a.NotEstablished, c.findings.NotEstablished...)
+}
+
+// checkDemands adds the checks of the action and the approver, where the options ask for them.
+func (v *verification) checkDemands(f *audit.Findings, c *citation) (actionMatches *bool) {
+	if v.Action != nil {
+		action := v.checkAction(*c.entry, c.review)
+		f.Add(action)
+		actionMatches = action.Answer()
+	}
+	if v.Approver != "" || len(v.ApproverKeys) > 0 {
+		f.Add(v.checkApprover(c))
+	}
+	return actionMatches
 }
 
 func describeRequirements(requirements []chap.Requirement) string {

@@ -232,12 +232,7 @@ func (r *BundleReport) judge(v *verification, entries []log.Entry) {
 		r.Output = plain
 	}
 	r.Add(checkVoteSignatures(c), r.checkClaim(outcome, later))
-	if v.Action != nil {
-		r.Add(v.checkAction(*c.entry, c.review))
-	}
-	if v.Approver != "" || len(v.ApproverKeys) > 0 {
-		r.Add(v.checkApprover(c))
-	}
+	v.checkDemands(&r.Findings, c)
 	v.qualifyVotes(&r.Findings, r.Review.Votes, c)
 }
 
@@ -257,8 +252,7 @@ func checkVoteSignatures(c *citation) audit.Check {
 	if verified == 0 {
 		return audit.Skipped.Check(name, "no vote has a signature that can be checked")
 	}
-	return audit.Holds.Check(name, "%d of %d votes verified against the key in force",
-		verified, len(c.review.Votes))
+	return audit.Holds.Check(name, "%d of %d votes verified against the key in force", verified, len(c.review.Votes))
 }
 
 // voiding holds the calls that take back an approval, with what they did to its task.
@@ -286,8 +280,7 @@ func (r *BundleReport) checkClaim(o round.Outcome, later []log.Entry) audit.Chec
 		case method == "approval.claim" && r.Claim != nil:
 			return audit.Fails.Check(name, "the approval was spent twice, at seq %d and %d", r.Claim.Seq, e.Seq)
 		case method == "approval.claim" && e.StringParam("action_digest") != o.Output.String():
-			return audit.Fails.Check(name, "the approval was spent at seq %d on another action than it is for",
-				e.Seq)
+			return audit.Fails.Check(name, "the approval was spent at seq %d on another action than it is for", e.Seq)
 		case method == "approval.claim":
 			r.Claim = &Claim{e.Seq, e.Arrived.UTC(), e.From(), chap.OutcomeUnknown}
 		case method == "approval.report" && r.Claim != nil:

@@ -1,11 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
 	"github.com/chapd/chapd/cmd/chapd/internal/progress"
-
 	"github.com/chapd/chapd/evidence"
 	"github.com/chapd/chapd/evidence/audit"
 	"github.com/chapd/chapd/evidence/bundle"
@@ -42,14 +42,19 @@ type verifyBundleCommand struct {
 }
 
 func (c *verifyBundleCommand) Run() error {
-	report, err := c.verify()
-	if err == nil {
-		err = c.print(report)
-	}
+	r, err := c.verify()
 	if err != nil {
-		return exitError{exitUnknown, err}
+		return undecided(err)
 	}
-	return exitWith(report.Outcome)
+	if c.JSON {
+		return exitWith(printJSON(r), r.Outcome)
+	}
+	var title []string
+	if r.Outcome == audit.Holds {
+		title = r.Summary()
+	}
+	votes := cmp.Or(r.Review, &evidence.Review{}).Votes
+	return exitWith(printReport(title, r.Findings, checkName, votes), r.Outcome)
 }
 
 func (c *verifyBundleCommand) verify() (*evidence.BundleReport, error) {
@@ -80,20 +85,4 @@ func (c *verifyBundleCommand) verify() (*evidence.BundleReport, error) {
 		options.Export = export
 	}
 	return evidence.VerifyBundle(context.Background(), text, options)
-}
-
-func (c *verifyBundleCommand) print(r *evidence.BundleReport) error {
-	if c.JSON {
-		return printJSON(r)
-	}
-	var title, votes []string
-	if r.Outcome == audit.Holds {
-		title = r.Summary()
-	}
-	if r.Review != nil {
-		for _, vote := range r.Review.Votes {
-			votes = append(votes, vote.String())
-		}
-	}
-	return printReport(title, r.Findings, func(c audit.Check) string { return c.Name }, votes...)
 }

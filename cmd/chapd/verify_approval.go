@@ -60,15 +60,15 @@ func readEvidence(file string) ([]byte, error) {
 }
 
 func (c *verifyApprovalCommand) Run() error {
-	approvals, err := c.verify(context.Background())
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	approvals, err := c.verify(ctx)
 	var outcomes []audit.Outcome
 	for _, approval := range approvals {
-		outcomes, err = append(outcomes, approval.Outcome), cmp.Or(err, c.print(approval))
+		outcomes = append(outcomes, approval.Outcome)
+		err = cmp.Or(err, c.print(approval))
 	}
-	if err != nil {
-		return exitError{exitUnknown, err}
-	}
-	return exitWith(outcomes...)
+	return exitWith(err, outcomes...)
 }
 
 func (c *verifyApprovalCommand) verify(ctx context.Context) ([]evidence.Approval, error) {
@@ -152,6 +152,7 @@ func (c *verifyApprovalCommand) server() (*client.Client, error) {
 	return server, nil
 }
 
+// export opens the whole log. A resolver's answer stays open until ctx ends.
 func (c *verifyApprovalCommand) export(ctx context.Context) (io.ReadCloser, error) {
 	const label = "Checking the log"
 	if c.Log != "" {
@@ -165,16 +166,8 @@ func (c *verifyApprovalCommand) export(ctx context.Context) (io.ReadCloser, erro
 	if err != nil {
 		return nil, fmt.Errorf("--resolver: %w", err)
 	}
-	return shownBody{progress.Reader(body, 0, label), body}, nil
+	return progress.Reader(body, 0, label), nil
 }
-
-// A shownBody closes the answer that lies under a progress line, too.
-type shownBody struct {
-	io.ReadCloser
-	body io.Closer
-}
-
-func (s shownBody) Close() error { return errors.Join(s.ReadCloser.Close(), s.body.Close()) }
 
 func (c *verifyApprovalCommand) proofs() (evidence.Source, error) {
 	if c.Checkpoint != nil {
@@ -213,16 +206,14 @@ func (c *verifyApprovalCommand) print(a evidence.Approval) error {
 	if c.JSON {
 		return printJSON(a)
 	}
-	var votes []string
+	var votes []evidence.Vote
 	if a.Review != nil && len(a.Review.Votes) > 1 {
-		for _, vote := range a.Review.Votes {
-			votes = append(votes, vote.String())
-		}
+		votes = a.Review.Votes
 	}
 	title := []string{fmt.Sprintf("%.100s is %s to TRACE", cmp.Or(a.Reference.ID, "the record"), a.Verdict)}
 	if a.Outcome == audit.Holds {
 		title = slices.Insert(title, 0, a.Review.String())
 	}
 	label := func(c audit.Check) string { return cmp.Or(crosswalkSteps[c.Name], " ") + " " + c.Name }
-	return printReport(title, a.Findings, label, votes...)
+	return printReport(title, a.Findings, label, votes)
 }

@@ -23,18 +23,15 @@ type verifyLogCommand struct {
 }
 
 func (c *verifyLogCommand) Run() error {
-	report, err := c.verify(context.Background())
-	if err == nil && c.JSON {
-		err = printJSON(report)
-	} else if err == nil {
-		title := fmt.Sprintf("workspace %.200q, entries %d (refused calls %d)",
-			report.Workspace, report.Entries, report.Refusals)
-		err = printReport([]string{title}, report.Findings, func(c audit.Check) string { return c.Name })
-	}
+	r, err := c.verify(context.Background())
 	if err != nil {
-		return exitError{exitUnknown, err}
+		return undecided(err)
 	}
-	return exitWith(report.Outcome)
+	if c.JSON {
+		return exitWith(printJSON(r), r.Outcome)
+	}
+	title := fmt.Sprintf("workspace %.200q, entries %d (refused calls %d)", r.Workspace, r.Entries, r.Refusals)
+	return exitWith(printReport([]string{title}, r.Findings, checkName, nil), r.Outcome)
 }
 
 func (c *verifyLogCommand) verify(ctx context.Context) (*audit.Report, error) {
@@ -129,9 +126,11 @@ func oneFromStdin(files ...*string) error {
 	return nil
 }
 
-// exitWith gives the status for outcomes that must all hold.
-func exitWith(outcomes ...audit.Outcome) error {
+// exitWith gives the status for outcomes that must all hold, unless err says that nothing was decided.
+func exitWith(err error, outcomes ...audit.Outcome) error {
 	switch {
+	case err != nil:
+		return undecided(err)
 	case slices.Contains(outcomes, audit.Fails):
 		return exitError{status: exitFailed}
 	case slices.ContainsFunc(outcomes, func(o audit.Outcome) bool { return o != audit.Holds }):
@@ -144,8 +143,10 @@ var outcomeWords = map[audit.Outcome]string{
 	audit.Holds: "holds", audit.Fails: "FAILS", audit.CannotTell: "CANNOT TELL", audit.Skipped: "skipped",
 }
 
+func checkName(c audit.Check) string { return c.Name }
+
 // printReport opens with the cause, unless the evidence holds, and then with the lines of title.
-func printReport(title []string, f audit.Findings, label func(audit.Check) string, story ...string) error {
+func printReport(title []string, f audit.Findings, label func(audit.Check) string, votes []evidence.Vote) error {
 	if f.Outcome != audit.Holds {
 		title = slices.Insert(title, 0, f.Cause())
 	}
@@ -161,7 +162,11 @@ func printReport(title []string, f audit.Findings, label func(audit.Check) strin
 			lines = append(lines, "  - "+item)
 		}
 	}
-	list("Votes that count", story)
+	var told []string
+	for _, vote := range votes {
+		told = append(told, vote.String())
+	}
+	list("Votes that count", told)
 	list("Note", f.Notes)
 	if f.Outcome != audit.Fails {
 		list("Not established", f.NotEstablished)

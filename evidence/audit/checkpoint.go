@@ -25,7 +25,7 @@ type Trust struct {
 // Validate refuses a trust that could check nothing, or that nothing could satisfy.
 func (t Trust) Validate() error {
 	if t.LogKey == nil {
-		return errNoLogKey
+		return errors.New("a checkpoint or a proof can be checked only with the log's key")
 	}
 	if distinct := len(distinctWitnesses(t.Witnesses)); t.Quorum < 0 || t.Quorum > distinct {
 		return fmt.Errorf("the quorum is %d, and there are %d different witnesses", t.Quorum, distinct)
@@ -89,8 +89,6 @@ type Anchor struct {
 	Trust
 }
 
-var errNoLogKey = errors.New("a checkpoint or a proof can be checked only with the log's key")
-
 // Cosignatures tells when each witness saw a checkpoint that it has cosigned.
 func (t Trust) Cosignatures(signed string) (text string) {
 	for _, w := range t.Witnesses {
@@ -117,15 +115,6 @@ type anchorCheck struct {
 	stored []byte
 	// arrived is the time of the last entry in the tree.
 	arrived time.Time
-}
-
-func newAnchorCheck(anchor Anchor) (*anchorCheck, error) {
-	if err := anchor.Validate(); err != nil {
-		return nil, err
-	}
-	c := &anchorCheck{Anchor: anchor}
-	c.signed, c.fault = anchor.LogKey.Open(anchor.Checkpoint)
-	return c, nil
 }
 
 func (c *anchorCheck) add(e log.Entry, link log.Hash) {

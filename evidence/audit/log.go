@@ -39,16 +39,22 @@ type Report struct {
 }
 
 // Verify reads an export in UTF-8, once, and shows each entry to visit. anchor may
-// be nil. An error means that nothing was decided: the export could not be read,
-// its version is unknown, ctx ended, or visit returned it.
+// be nil. The report holds the decisions whose seqs are cited. An error means that
+// nothing was decided: the export could not be read, its version is unknown, ctx
+// ended, or visit returned it.
 func Verify(
 	ctx context.Context, export io.Reader, anchor *Anchor, visit func(log.Entry) error, cited ...int64,
 ) (*Report, error) {
-	a, err := NewAuditor(anchor, cited...)
-	if err != nil {
-		return nil, err
-	}
+	a := NewAuditor()
 	defer a.Close()
+	a.cited = cited
+	if anchor != nil {
+		if err := anchor.Validate(); err != nil {
+			return nil, err
+		}
+		a.anchor = &anchorCheck{Anchor: *anchor}
+		a.anchor.signed, a.anchor.fault = anchor.LogKey.Open(anchor.Checkpoint)
+	}
 	header, err := log.ReadExport(export, func(e log.Entry) error {
 		if err := cmp.Or(ctx.Err(), a.Add(e)); err != nil {
 			return err
@@ -65,7 +71,7 @@ func Verify(
 type Auditor struct {
 	chain      chainCheck
 	rules      rulesCheck
-	signatures *signatureCheck
+	signatures signatureCheck
 	claims     claimsCheck
 	erased     erasedCheck
 	anchor     *anchorCheck // or nil
@@ -76,24 +82,15 @@ type Auditor struct {
 	decisions map[int64]*round.Decision
 }
 
-// NewAuditor returns the auditor of an empty log. anchor may be nil. Its reports
-// hold the decisions whose seqs are cited.
-func NewAuditor(anchor *Anchor, cited ...int64) (a *Auditor, err error) {
-	a = &Auditor{rounds: round.New(""), cited: cited, decisions: map[int64]*round.Decision{}}
-	if anchor != nil {
-		if a.anchor, err = newAnchorCheck(*anchor); err != nil {
-			return nil, err
-		}
-	}
-	a.signatures = newSignatureCheck()
-	return a, nil
+// NewAuditor returns the auditor of an empty log.
+func NewAuditor() *Auditor {
+	a := &Auditor{rounds: round.New(""), decisions: map[int64]*round.Decision{}}
+	a.signatures.verifying.SetLimit(maxVerifying)
+	return a
 }
 
-// Close ends the auditor's goroutines, and frees its temporary file.
-func (a *Auditor) Close() {
-	a.signatures.close()
-	a.rules.close()
-}
+// Close ends the auditor's replay, and frees its temporary file.
+func (a *Auditor) Close() { a.rules.close() }
 
 // Add takes the next entry. An error means that nothing can be decided.
 func (a *Auditor) Add(e log.Entry) error {
@@ -136,7 +133,7 @@ func (a *Auditor) Report(header log.Header) (*Report, error) {
 	if err := a.rules.wait(); err != nil {
 		return nil, err
 	}
-	a.signatures.pending.Wait()
+	signatures := a.signatures.finish()
 	r := &Report{
 		Workspace: header.Workspace, Entries: a.chain.chain.Size(), Refusals: a.refusals, Head: a.chain.chain.Head(),
 		Signatures: a.signatures.counts, Header: header, Unchained: a.chain.unchained > 0, Keys: &a.signatures.ring,
@@ -144,7 +141,7 @@ func (a *Auditor) Report(header log.Header) (*Report, error) {
 	}
 	chain := a.chain.finish(header.ChainHead)
 	replayed := a.rules.finish(header, chain.Outcome == Fails)
-	r.Add(chain, replayed, a.signatures.finish())
+	r.Add(chain, replayed, signatures)
 	if chain.Outcome != Fails && a.chain.wentBack != nil {
 		r.Add(Faulted("times", a.chain.wentBack))
 	}

@@ -8,7 +8,6 @@ import (
 	"sync/atomic"
 
 	"github.com/chapd/chapd/coordinator/rules"
-
 	"github.com/chapd/chapd/coordinator/rules/replay"
 	"github.com/chapd/chapd/log"
 )

@@ -3,8 +3,9 @@ package audit
 import (
 	"errors"
 	"fmt"
-	"runtime"
 	"sync"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/chapd/chapd/evidence/internal/keyring"
 	"github.com/chapd/chapd/log"
@@ -24,50 +25,36 @@ type Signatures struct {
 	Erased int64 `json:"erased,omitzero"`
 }
 
+// maxVerifying bounds the signatures that are being verified, and so the entries that are held for that.
+const maxVerifying = 64
+
 // signatureCheck follows the keys in order, and does the arithmetic on every core.
 type signatureCheck struct {
-	ring    keyring.Ring
-	queue   chan signedEntry
-	pending sync.WaitGroup
+	ring      keyring.Ring
+	verifying errgroup.Group
 
 	mu                         sync.Mutex
 	counts                     Signatures
 	firstBad, firstUnsupported *log.Break
 }
 
-type signedEntry struct {
-	seq int64
-	keyring.Signer
-}
-
-// newSignatureCheck starts workers, which run until close.
-func newSignatureCheck() *signatureCheck {
-	c := &signatureCheck{queue: make(chan signedEntry, 64)}
-	for range runtime.GOMAXPROCS(0) {
-		go func() {
-			for e := range c.queue {
-				c.count(e, e.Verify())
-				c.pending.Done()
-			}
-		}()
-	}
-	return c
-}
-
 func (c *signatureCheck) add(e log.Entry) {
 	c.ring.Add(e)
 	if signer := c.ring.Signer(e); signer.Required || signer.Signed() {
-		c.pending.Add(1)
-		c.queue <- signedEntry{e.Seq, signer}
+		seq := e.Seq
+		c.verifying.Go(func() error {
+			c.count(seq, signer.Required, signer.Verify())
+			return nil
+		})
 	}
 }
 
-func (c *signatureCheck) count(e signedEntry, err error) {
+func (c *signatureCheck) count(seq int64, required bool, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	keep := func(count *int64, first **log.Break) {
-		if *count++; *first == nil || e.seq < (*first).Seq {
-			*first = &log.Break{Seq: e.seq, Cause: fmt.Errorf("the workspace required a signature, but %w", err)}
+		if *count++; *first == nil || seq < (*first).Seq {
+			*first = &log.Break{Seq: seq, Cause: fmt.Errorf("the workspace required a signature, but %w", err)}
 		}
 	}
 	switch {
@@ -75,7 +62,7 @@ func (c *signatureCheck) count(e signedEntry, err error) {
 		c.counts.Verified++
 	case errors.Is(err, keyring.ErrErased):
 		c.counts.Erased++
-	case !e.Required:
+	case !required:
 		c.counts.Unverified++
 	case errors.Is(err, errors.ErrUnsupported):
 		keep(&c.counts.Unsupported, &c.firstUnsupported)
@@ -84,10 +71,9 @@ func (c *signatureCheck) count(e signedEntry, err error) {
 	}
 }
 
-func (c *signatureCheck) close() { close(c.queue) }
-
 func (c *signatureCheck) finish() Check {
 	const name = "signatures"
+	_ = c.verifying.Wait() // a false signature is counted, not returned
 	switch n := c.counts; {
 	case n.Bad > 0:
 		return Faulted(name, fmt.Errorf("%w (%d in all)", c.firstBad, n.Bad))

@@ -164,11 +164,9 @@ func (m *Monitor) advance(ctx context.Context) (offered string, _ error) {
 	return offered, m.replay(ctx, c)
 }
 
-func (m *Monitor) replay(ctx context.Context, c proof.Checkpoint) (err error) {
+func (m *Monitor) replay(ctx context.Context, c proof.Checkpoint) error {
 	if m.auditor == nil {
-		if m.auditor, err = audit.NewAuditor(nil); err != nil {
-			return err
-		}
+		m.auditor = audit.NewAuditor()
 	}
 	if err := m.read(ctx, c.Size); err != nil {
 		m.Rewind()
