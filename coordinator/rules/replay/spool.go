@@ -1,16 +1,23 @@
 package replay
 
 import (
-	"bufio"
 	"encoding/binary"
 	"os"
+
+	"golang.org/x/sync/errgroup"
 )
 
-// A spool is a temporary file that is only appended to.
+// tailBytes is how much a spool gathers before it writes.
+const tailBytes = 256 << 10
+
+// A spool is a temporary file that is only appended to. It writes in the
+// background, since a replay is one goroutine's work and has no time to spare.
 type spool struct {
-	file   *os.File
-	writer *bufio.Writer
-	size   int64
+	file *os.File
+	// tail follows the first flushed bytes. The last of those may still be on their way, in spare.
+	flushed     int64
+	tail, spare []byte
+	writing     errgroup.Group
 }
 
 func newSpool() (*spool, error) {
@@ -18,22 +25,38 @@ func newSpool() (*spool, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &spool{file: file, writer: bufio.NewWriterSize(file, 256<<10)}, os.Remove(file.Name())
+	return &spool{file: file}, os.Remove(file.Name())
 }
 
 // write appends a number, the lengths of some parts and the parts, and returns where they start.
 func (s *spool) write(number int64, parts ...[]byte) (offset int64, _ error) {
-	data := binary.BigEndian.AppendUint64(s.writer.AvailableBuffer(), uint64(number))
+	offset = s.flushed + int64(len(s.tail))
+	s.tail = binary.BigEndian.AppendUint64(s.tail, uint64(number))
 	for _, part := range parts {
-		data = binary.BigEndian.AppendUint32(data, uint32(len(part)))
+		s.tail = binary.BigEndian.AppendUint32(s.tail, uint32(len(part)))
 	}
 	for _, part := range parts {
-		data = append(data, part...)
+		s.tail = append(s.tail, part...)
 	}
-	offset = s.size
-	s.size += int64(len(data))
-	_, err := s.writer.Write(data)
-	return offset, err
+	if len(s.tail) < tailBytes {
+		return offset, nil
+	}
+	return offset, s.flush()
+}
+
+// flush starts to write the tail. Its error is that of an earlier write.
+func (s *spool) flush() error {
+	if err := s.writing.Wait(); err != nil {
+		return err
+	}
+	full := s.tail
+	s.flushed += int64(len(full))
+	s.tail, s.spare = s.spare[:0], full
+	s.writing.Go(func() error {
+		_, err := s.file.Write(full)
+		return err
+	})
+	return nil
 }
 
 // read returns the number that write put at offset, and fills in the parts.
@@ -59,11 +82,18 @@ func (s *spool) read(offset int64, parts [][]byte) (int64, error) {
 }
 
 func (s *spool) readAt(data []byte, offset int64) error {
-	if offset+int64(len(data)) > s.size-int64(s.writer.Buffered()) {
-		if err := s.writer.Flush(); err != nil {
-			return err
-		}
+	if offset >= s.flushed {
+		copy(data, s.tail[offset-s.flushed:])
+		return nil
+	}
+	if err := s.writing.Wait(); err != nil {
+		return err
 	}
 	_, err := s.file.ReadAt(data, offset)
 	return err
+}
+
+func (s *spool) close() error {
+	_ = s.writing.Wait() // nothing in the file is needed any more
+	return s.file.Close()
 }

@@ -2,6 +2,7 @@
 package progress
 
 import (
+	"bufio"
 	"fmt"
 	"io"
 	"os"
@@ -40,7 +41,7 @@ func Open(name, label string) (io.ReadCloser, error) {
 	if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
 		total = info.Size()
 	}
-	metered := Reader(file, total, label)
+	metered := Reader(bufio.NewReaderSize(file, 64<<10), total, label)
 	return text{textfile.Decode(metered), metered, file}, nil
 }
 
