@@ -7,8 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/mod/sumdb/tlog"
-
 	"github.com/chapd/chapd/internal/errs"
 	"github.com/chapd/chapd/internal/textfile"
 	"github.com/chapd/chapd/log"
@@ -16,140 +14,124 @@ import (
 
 const maxImport = 8 << 30
 
-// seq returns the entry in the path, if the caller may read it.
-func (s *Server) seq(r *request) (int64, error) {
-	seq, err := log.ParseID("audit/" + r.PathValue("seq"))
-	if err != nil {
-		return 0, errs.New(errs.NotFound, "%v", err)
-	}
-	return seq, s.reader.CheckEntry(r.Context(), r.scope(), seq)
+func (s *Server) resolve(r *request) (any, error) {
+	return s.reader.Resolve(r.Context(), r.workspace, r.seq)
 }
 
-func (s *Server) resolve(w http.ResponseWriter, r *request) error {
-	seq, err := s.seq(r)
-	if err != nil {
-		return err
-	}
-	entry, err := s.reader.Resolve(r.Context(), r.workspace, seq)
-	if err != nil {
-		return err
-	}
-	return s.sendJSON(w, entry)
+func (s *Server) proof(r *request) (any, error) {
+	return s.notary.Prove(r.Context(), r.workspace, r.seq)
 }
 
-func (s *Server) proof(w http.ResponseWriter, r *request) error {
-	seq, err := s.seq(r)
+func (s *Server) tlogProof(r *request) (any, error) {
+	inclusion, err := s.notary.Prove(r.Context(), r.workspace, r.seq)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	inclusion, err := s.notary.Prove(r.Context(), r.workspace, seq)
-	if err != nil {
-		return err
-	}
-	return s.sendJSON(w, inclusion)
+	return text(inclusion.TLogProof()), nil
 }
 
-func (s *Server) receipt(w http.ResponseWriter, r *request) error {
-	seq, err := s.seq(r)
-	if err != nil {
-		return err
-	}
-	receipt, err := s.notary.Receipt(r.Context(), r.workspace, seq)
+func (s *Server) receipt(r *request) (any, error) {
+	receipt, err := s.notary.Receipt(r.Context(), r.workspace, r.seq)
 	if err == nil {
-		send(w, http.StatusOK, "application/scitt-receipt+cose", receipt)
+		send(r.w, http.StatusOK, "application/scitt-receipt+cose", receipt)
 	}
-	return err
+	return nil, err
 }
 
-func (s *Server) checkpoint(w http.ResponseWriter, r *request) error {
+func (s *Server) bundle(r *request) (any, error) {
+	id := r.PathValue("id")
+	first, err := s.reader.Creation(r.Context(), r.scope(), id)
+	if err != nil {
+		return nil, err
+	}
+	bundle, err := s.notary.Bundle(r.Context(), r.workspace, id, first)
+	if err != nil {
+		return nil, err
+	}
+	r.saveAs("approval-" + id + ".json")
+	return bundle, s.reader.CheckAll(r.Context(), r.scope(), bundle.Entries)
+}
+
+func (s *Server) checkpoint(r *request) (any, error) {
 	signed, err := s.notary.Checkpoint(r.Context(), r.workspace)
-	if err == nil {
-		sendText(w, signed)
-	}
-	return err
+	return text(signed), err
 }
 
-func (s *Server) consistency(w http.ResponseWriter, r *request) error {
-	q := r.query()
+func (s *Server) consistency(r *request) (any, error) {
+	q := &r.query
 	from, to := q.number("from", -1, 0), q.number("to", -1, 0)
 	if q.err != nil {
-		return q.err
+		return nil, q.err
 	}
 	hashes, err := s.notary.Consistency(r.Context(), r.workspace, from, to)
-	if err != nil {
-		return err
-	}
-	return s.sendJSON(w, struct {
-		Hashes []tlog.Hash `json:"hashes"`
-	}{hashes})
+	return map[string]any{"hashes": hashes}, err
 }
 
-func (s *Server) logKey(w http.ResponseWriter, _ *request) error {
-	sendText(w, s.notary.LogKey()+"\n")
-	return nil
+func (s *Server) logKey(*request) (any, error) { return text(s.notary.LogKey() + "\n"), nil }
+
+func (s *Server) originKey(r *request) (any, error) {
+	key, err := s.notary.OriginKey(r.Context(), r.workspace)
+	return text(key + "\n"), err
 }
 
 // logKeys needs no token. It costs a query, so those who have none are counted.
-func (s *Server) logKeys(w http.ResponseWriter, r *request) error {
+func (s *Server) logKeys(r *request) (any, error) {
 	if _, err := s.auth.Admit(r.Context(), r.credential); errors.Is(err, errs.RateLimited) {
-		return err
+		return nil, err
 	}
 	keys, err := s.store.LogKeys(r.Context())
-	if err == nil {
-		sendText(w, strings.Join(keys, "\n")+"\n")
-	}
-	return err
+	return text(strings.Join(keys, "\n") + "\n"), err
 }
 
-func (s *Server) chain(w http.ResponseWriter, r *request) error {
-	report, err := s.notary.VerifyChain(r.Context(), r.workspace)
-	if err != nil {
-		return err
-	}
-	return s.sendJSON(w, report)
+func (s *Server) chain(r *request) (any, error) {
+	return s.notary.VerifyChain(r.Context(), r.workspace)
 }
 
-func (s *Server) export(w http.ResponseWriter, r *request) error {
+func (s *Server) export(r *request) (any, error) {
 	stream, err := s.archive.Export(r.Context(), r.workspace)
-	if err != nil {
-		return err
-	}
-	return s.sendStream(w, s.whileAllowed(r, stream))
+	return download{typeJSON, stream}, err
 }
 
-func (s *Server) importLog(w http.ResponseWriter, r *request) error {
+// entryRange streams the entries from ≤ seq < to, as an export holds them.
+func (s *Server) entryRange(r *request) (any, error) {
+	size, err := s.reader.Size(r.Context(), r.workspace)
+	if err != nil {
+		return nil, err
+	}
+	q := &r.query
+	filter := log.Filter{FromSeq: q.number("from", 0, 0), ToSeq: min(q.number("to", size, 0), size)}
+	return download{typeJSON, func(out io.Writer) error {
+		return log.WriteEntries(out, `{"entries":`, s.store.Entries(r.Context(), r.workspace, filter, false), "}\n")
+	}}, q.err
+}
+
+func (s *Server) importLog(r *request) (any, error) {
 	if err := needJSON(r); err != nil {
-		return err
+		return nil, err
 	}
 	if r.ContentLength > maxImport {
-		return errs.New(httpStatus(http.StatusRequestEntityTooLarge),
+		return nil, errs.New(httpStatus(http.StatusRequestEntityTooLarge),
 			"an export may have at most %d GiB", maxImport>>30)
 	}
-	body := pacedReader{http.MaxBytesReader(w, r.Body, maxImport), http.NewResponseController(w)}
+	body := pacedReader{http.MaxBytesReader(r.w, r.Body, maxImport), http.NewResponseController(r.w)}
 	if err := s.archive.Import(r.Context(), r.workspace, textfile.Decode(body)); err != nil {
 		_, _ = io.Copy(io.Discard, body) // most clients listen only once they have sent
-		return err
+		return nil, err
 	}
 	descriptor, err := s.reader.Describe(r.Context(), r.workspace)
-	if err != nil {
-		return err
-	}
-	return sendCreated(w, descriptor)
+	return created{descriptor}, err
 }
 
-func (s *Server) recoverLog(w http.ResponseWriter, r *request) error {
+func (s *Server) recoverLog(r *request) (any, error) {
 	var given struct {
 		Reason string `json:"reason"`
 		Force  bool   `json:"force"`
 	}
 	if err := readJSON(r, &given, `an object, optionally with "reason" as text and "force": true`); err != nil {
-		return err
+		return nil, err
 	}
 	recovery, err := s.coordinator.Recover(r.Context(), r.workspace, given.Reason, given.Force)
-	if err != nil {
-		return err
-	}
-	return sendCreated(w, recovery)
+	return created{recovery}, err
 }
 
 // A pacedReader gives the client a time limit for each piece of a long upload.

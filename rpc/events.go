@@ -34,12 +34,12 @@ func (s *Server) events(w http.ResponseWriter, r *request) error {
 	defer context.AfterFunc(s.draining, cancel)()
 	grown, unwatch := s.reader.Watch(r.workspace)
 	defer unwatch()
-	readSize := inTurn(w, func() (int64, error) { return s.reader.Size(r.Context(), r.workspace) })
+	readSize := inTurn(r, func() (int64, error) { return s.reader.Size(r.Context(), r.workspace) })
 	size, err := readSize()
 	if err != nil {
 		return err
 	}
-	q, name := r.query(), "after"
+	q, name := &r.query, "after"
 	if last := r.Header.Get(lastEventID); last != "" {
 		name = lastEventID
 		q.Set(name, last)

@@ -3,7 +3,6 @@ package rpc
 import (
 	"context"
 	"errors"
-	"net/http"
 	"time"
 
 	"github.com/chapd/chapd/chap"
@@ -21,46 +20,43 @@ const (
 var errSpentLink = errs.New(errs.Forbidden, "this link has been used, has expired or was withdrawn: ask for a new one")
 
 // createLink is for whoever could make the person's token, since the link gives one.
-func (s *Server) createLink(w http.ResponseWriter, r *request) error {
+func (s *Server) createLink(r *request) (any, error) {
 	wanted := struct {
 		Participant string    `json:"participant"`
 		Expires     time.Time `json:"expires"`
 	}{Expires: time.Now().Add(linkLifetime)}
 	if err := readJSON(r, &wanted, `{"participant": URI}, and optionally "expires" as an RFC 3339 time`); err != nil {
-		return err
+		return nil, err
 	}
 	uri := wanted.Participant
 	if left := time.Until(wanted.Expires); left <= 0 || left > maxLinkLifetime {
-		return errs.New(errs.Invalid, "expires must be within the next 30 days")
+		return nil, errs.New(errs.Invalid, "expires must be within the next 30 days")
 	}
 	if !chap.IsHuman(uri) {
-		return errs.New(errs.Invalid, "a link is for a person, such as human:bob@example.org: an agent gets a token")
+		return nil, errs.New(errs.Invalid,
+			"a link is for a person, such as human:bob@example.org: an agent gets a token")
 	}
 	workspace, err := s.reader.DescribeFor(r.Context(), r.workspace, uri)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	switch invited, err := rules.IsInvited(s.store.State(r.Context(), r.workspace), uri); {
 	case err != nil:
-		return err
+		return nil, err
 	case workspace.Frozen != "":
-		return errs.New(errs.Conflict, "workspace %q is frozen: %s", workspace.ID, workspace.Frozen)
+		return nil, errs.New(errs.Conflict, "workspace %q is frozen: %s", workspace.ID, workspace.Frozen)
 	case !workspace.HasMember(uri) && !invited:
-		return errs.New(errs.Conflict, "invite %.300q first, as chapd member invite does", uri)
+		return nil, errs.New(errs.Conflict, "invite %.300q first, as chapd member invite does", uri)
 	case !workspace.HasMember(uri) && workspace.Advertises("identity-oidc"):
-		return errs.New(errs.Conflict, "people join this workspace by signing in: send them its address")
-	case !r.caller.IsAdmin():
-		if err := s.checkNewcomer(r.Context(), r.caller, uri); err != nil {
-			return err
-		}
+		return nil, errs.New(errs.Conflict, "people join this workspace by signing in: send them its address")
+	}
+	if err := s.checkNewcomer(r.Context(), r.caller, uri); err != nil {
+		return nil, err
 	}
 	token, err := s.store.IssueInvitation(r.Context(), r.workspace, uri, wanted.Expires)
-	if err != nil {
-		return err
-	}
 	// The code is in the fragment, which a browser sends to no server.
 	link := s.config.PublicURL.String() + "/#invite=" + token.Secret
-	return sendCreated(w, map[string]any{"id": token.ID, "participant": uri, "expires": token.Expires, "link": link})
+	return created{map[string]any{"id": token.ID, "participant": uri, "expires": token.Expires, "link": link}}, err
 }
 
 type linkRequest struct {
@@ -80,47 +76,45 @@ func (s *Server) openLink(ctx context.Context, code string) (store.Grant, *chap.
 	return link, workspace, err
 }
 
-func (s *Server) showLink(w http.ResponseWriter, r *request) error {
+func (s *Server) showLink(r *request) (any, error) {
 	var given linkRequest
 	if err := readJSON(r, &given, `{"code": CODE}`); err != nil {
-		return err
+		return nil, err
 	}
 	link, workspace, err := s.openLink(r.Context(), given.Code)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return s.sendJSON(w, map[string]any{
+	return map[string]any{
 		"workspace": link.Workspace, "participant": link.Participant, "expires": link.Expires,
 		"needs_key": workspace.Advertises("security-signed") && !workspace.HasMember(link.Participant),
-	})
+	}, nil
 }
 
 // acceptLink joins first, so that a join which is refused does not spend the link.
-func (s *Server) acceptLink(w http.ResponseWriter, r *request) error {
+func (s *Server) acceptLink(r *request) (any, error) {
 	var given linkRequest
 	if err := readJSON(r, &given, `{"code": CODE}, and optionally "jwks"`); err != nil {
-		return err
+		return nil, err
 	}
 	link, workspace, err := s.openLink(r.Context(), given.Code)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if !workspace.HasMember(link.Participant) {
 		join, err := auth.JoinCall(link.Workspace, link.Participant, "", given.Keys)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		if _, err := s.coordinator.Write(join); err != nil {
-			return err
+			return nil, err
 		}
 	}
 	token, err := s.store.RedeemInvitation(r.Context(), link)
 	if errors.Is(err, store.ErrUnknownToken) {
-		return errSpentLink
-	} else if err != nil {
-		return err
+		return nil, errSpentLink
 	}
-	return sendCreated(w, map[string]string{
+	return created{map[string]string{
 		"workspace": link.Workspace, "participant": link.Participant, "token": token.Secret,
-	})
+	}}, err
 }

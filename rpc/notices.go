@@ -1,91 +1,50 @@
 package rpc
 
-import (
-	"net/http"
+import "github.com/chapd/chapd/chap"
 
-	"github.com/chapd/chapd/chap"
-)
-
-// workspaceAdmin is for the admin token and, under a workspace's path, that workspace's own admins.
-func (s *Server) workspaceAdmin(next handler) handler {
-	return func(w http.ResponseWriter, r *request) error {
-		if r.workspace == "" {
-			return adminOnly(next)(w, r)
-		}
-		if err := s.checkAdmin(r, "this is for the workspace's admins"); err != nil {
-			return err
-		}
-		return next(w, r)
-	}
-}
-
-// selfOrAdmin is also for the person whom the path names.
-func (s *Server) selfOrAdmin(next handler) handler {
-	return func(w http.ResponseWriter, r *request) error {
-		if r.caller.Participant == r.PathValue("person") {
-			return next(w, r)
-		}
-		return s.workspaceAdmin(next)(w, r)
-	}
-}
-
-func (s *Server) noticeStatus(w http.ResponseWriter, r *request) error {
-	status, err := s.config.Notifier.Status(r.Context(), r.workspace)
-	if err != nil {
-		return err
-	}
-	return s.sendJSON(w, status)
+func (s *Server) noticeStatus(r *request) (any, error) {
+	return s.config.Notifier.Status(r.Context(), r.workspace)
 }
 
 const selectionShape = `{} for all, or {"id": ID} or {"destination": NAME}`
 
-func (s *Server) resendNotices(w http.ResponseWriter, r *request) error {
+func (s *Server) resendNotices(r *request) (any, error) {
 	var which chap.NoticeSelection
 	if err := readJSON(r, &which, selectionShape); err != nil {
-		return err
+		return nil, err
 	}
 	// A pause holds for every workspace, so only the operator ends it.
 	if r.caller.IsAdmin() {
 		if err := s.config.Notifier.Resume(r.Context(), r.workspace, which); err != nil {
-			return err
+			return nil, err
 		}
 	}
 	count, err := s.config.Notifier.Resend(r.Context(), r.workspace, which)
-	if err != nil {
-		return err
-	}
-	return s.sendJSON(w, chap.NoticeCount{Count: count})
+	return chap.NoticeCount{Count: count}, err
 }
 
-func (s *Server) discardNotices(w http.ResponseWriter, r *request) error {
+func (s *Server) discardNotices(r *request) (any, error) {
 	var which chap.NoticeSelection
 	if err := readJSON(r, &which, selectionShape); err != nil {
-		return err
+		return nil, err
 	}
 	count, err := s.config.Notifier.Discard(r.Context(), r.workspace, which)
-	if err != nil {
-		return err
-	}
-	return s.sendJSON(w, chap.NoticeCount{Count: count})
+	return chap.NoticeCount{Count: count}, err
 }
 
-func (s *Server) noticeChoices(w http.ResponseWriter, r *request) error {
-	choices, err := s.config.Notifier.Choices(r.Context(), r.workspace, r.PathValue("person"))
-	if err != nil {
-		return err
-	}
-	return s.sendJSON(w, choices)
+func (s *Server) noticeChoices(r *request) (any, error) {
+	return s.config.Notifier.Choices(r.Context(), r.workspace, r.PathValue("person"))
 }
 
-func (s *Server) chooseNotices(w http.ResponseWriter, r *request) error {
+func (s *Server) chooseNotices(r *request) (any, error) {
 	var wanted struct {
 		Notices map[string]bool `json:"notices"`
 	}
 	if err := readJSON(r, &wanted, `{"notices": {TYPE: true or false}}`); err != nil {
-		return err
+		return nil, err
 	}
 	if err := s.config.Notifier.Choose(r.Context(), r.workspace, r.PathValue("person"), wanted.Notices); err != nil {
-		return err
+		return nil, err
 	}
-	return s.noticeChoices(w, r)
+	return s.noticeChoices(r)
 }

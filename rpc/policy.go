@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"io"
-	"net/http"
 	"strings"
 
 	"github.com/go-json-experiment/json"
@@ -26,18 +25,18 @@ const (
 )
 
 // showPolicy sends the policy as YAML, and as the log holds it.
-func (s *Server) showPolicy(w http.ResponseWriter, r *request) error {
+func (s *Server) showPolicy(r *request) (any, error) {
 	workspace, err := s.reader.Describe(r.Context(), r.workspace)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	var text strings.Builder
+	var yaml strings.Builder
 	if workspace.HasPolicy() {
-		if err := policyfile.Write(&text, workspace.Policy); err != nil {
-			return err
+		if err := policyfile.Write(&yaml, workspace.Policy); err != nil {
+			return nil, err
 		}
 	}
-	return s.sendJSON(w, map[string]any{"text": text.String(), "policy": workspace.Policy})
+	return map[string]any{"text": yaml.String(), "policy": workspace.Policy}, nil
 }
 
 type policyTest struct {
@@ -48,48 +47,44 @@ type policyTest struct {
 }
 
 // testPolicy tries a policy on a draft or, with none, on the latest drafts. It changes nothing.
-func (s *Server) testPolicy(w http.ResponseWriter, r *request) error {
+func (s *Server) testPolicy(r *request) (any, error) {
 	if err := needJSON(r); err != nil {
-		return err
+		return nil, err
 	}
 	var test policyTest
 	if json.UnmarshalRead(io.LimitReader(r.Body, maxPolicyTest), &test, json.RejectUnknownMembers(true)) != nil {
-		return errs.New(errs.Invalid,
+		return nil, errs.New(errs.Invalid,
 			`send {"text": POLICY}, and optionally "draft", "kind" and "agent", all as strings, in at most 2 MiB`)
 	}
 	workspace, err := s.reader.Describe(r.Context(), r.workspace)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	file, err := policyfile.Parse("the policy", []byte(test.Text))
 	if err == nil {
 		err = file.CheckReviewers(workspace)
 	}
 	if err != nil {
-		return errs.New(errs.Invalid, "%s", err)
+		return nil, errs.New(errs.Invalid, "%s", err)
 	}
 	if test.Draft != "" {
-		return s.testDraft(w, file, test)
+		return testDraft(file, test)
 	}
 	current, _ := policy.Parse(workspace.Policy) // nil if it has none
-	comparison, err := s.comparePolicies(r.Context(), r.scope(), current, file)
-	if err != nil {
-		return err
-	}
-	return s.sendJSON(w, comparison)
+	return s.comparePolicies(r.Context(), r.scope(), current, file)
 }
 
-func (s *Server) testDraft(w http.ResponseWriter, file *policyfile.File, test policyTest) error {
+func testDraft(file *policyfile.File, test policyTest) (any, error) {
 	draft, err := number.Wrap([]byte(test.Draft))
 	if err != nil {
-		return errs.New(errs.Invalid, "the draft: %s", err)
+		return nil, errs.New(errs.Invalid, "the draft: %s", err)
 	}
-	needs, err := policyfile.Explain(file.Policy, cmp.Or(test.Kind, "draft"), cmp.Or(test.Agent, "agent:example"),
-		draft)
+	kind, agent := cmp.Or(test.Kind, "draft"), cmp.Or(test.Agent, "agent:example")
+	needs, err := policyfile.Explain(file.Policy, kind, agent, draft)
 	if err != nil {
-		return s.sendJSON(w, map[string]string{"refused": err.Error()})
+		return map[string]string{"refused": err.Error()}, nil
 	}
-	return s.sendJSON(w, map[string][]string{"needs": needs})
+	return map[string][]string{"needs": needs}, nil
 }
 
 type policyComparison struct {

@@ -44,8 +44,6 @@ func parseQuery(raw string, known []string) (url.Values, error) {
 	return values, nil
 }
 
-func (r *request) query() *urlQuery { return &urlQuery{Values: r.params} }
-
 func (q *urlQuery) check(ok bool, format string, args ...any) {
 	if !ok && q.err == nil {
 		q.err = errs.New(errs.Invalid, format, args...)
@@ -101,11 +99,6 @@ func (q *urlQuery) byDeadline() bool {
 	sorted := q.oneOf("sort", q.Get("sort"), "deadline") != ""
 	q.check(!sorted || q.Get("order") == "", "give sort or order, not both")
 	return sorted
-}
-
-func (q *urlQuery) questions() query.QuestionFilter {
-	state := cmp.Or(q.oneOf("state", q.Get("state"), "open", "closed", "all"), "open")
-	return query.QuestionFilter{Participant: q.Get("participant"), Open: state != "closed", Closed: state != "open"}
 }
 
 func (q *urlQuery) wait() time.Duration {

@@ -2,8 +2,6 @@ package rpc
 
 import (
 	"cmp"
-	"mime"
-	"net/http"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -13,8 +11,8 @@ import (
 
 var reportTypes = map[string]string{"csv": "text/csv; charset=utf-8", "json": typeJSON}
 
-func (s *Server) report(w http.ResponseWriter, r *request) error {
-	q := r.query()
+func (s *Server) report(r *request) (any, error) {
+	q := &r.query
 	format := cmp.Or(q.oneOf("format", q.Get("format"), "csv", "json"), "csv")
 	wanted := query.ReportQuery{Filter: q.filter().Filter, Where: q.Get("where"), CSV: format == "csv"}
 	for field := range strings.SplitSeq(q.Get("fields"), ",") {
@@ -24,32 +22,18 @@ func (s *Server) report(w http.ResponseWriter, r *request) error {
 	}
 	q.check(utf8.ValidString(q.Get("fields")), "fields must be UTF-8")
 	if q.err != nil {
-		return q.err
+		return nil, q.err
 	}
 	stream, err := s.reader.Report(r.Context(), r.workspace, wanted)
-	if err != nil {
-		return err
-	}
-	name := map[string]string{"filename": r.workspace + "-report." + format}
-	w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", name))
-	if err = s.sendStreamAs(w, reportTypes[format], s.whileAllowed(r, stream)); err != nil {
-		w.Header().Del("Content-Disposition")
-	}
-	return err
+	r.saveAs(r.workspace + "-report." + format)
+	return download{reportTypes[format], stream}, err
 }
 
-func (s *Server) insights(w http.ResponseWriter, r *request) error {
-	q := r.query()
+func (s *Server) insights(r *request) (any, error) {
+	q := &r.query
 	filter := q.filter()
 	if q.err != nil {
-		return q.err
+		return nil, q.err
 	}
-	insights, err := s.reader.Insights(r.Context(), r.workspace, filter)
-	if err != nil {
-		return err
-	}
-	return s.sendJSON(w, insights)
+	return s.reader.Insights(r.Context(), r.workspace, filter)
 }
-
-// filtered returns the parameters of a route that takes a [query.Filter].
-func filtered(others ...string) []string { return append(query.FilterParams(), others...) }

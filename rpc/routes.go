@@ -2,7 +2,6 @@ package rpc
 
 import (
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -11,7 +10,7 @@ import (
 	"github.com/chapd/chapd/coordinator/query"
 	"github.com/chapd/chapd/coordinator/rules"
 	"github.com/chapd/chapd/internal/errs"
-	"github.com/chapd/chapd/rpc/auth"
+	"github.com/chapd/chapd/log"
 	"github.com/chapd/chapd/rpc/desk"
 )
 
@@ -25,22 +24,6 @@ const (
 	eventsRoute     = "GET " + workspacePath + "/events"
 	policyTestRoute = "POST " + workspacePath + "/api/policy/test"
 )
-
-// A request has passed the checks of its [route].
-type request struct {
-	*http.Request
-	params     url.Values
-	credential auth.Credential
-	// caller is set on closed routes.
-	caller auth.Caller
-	// workspace is the one in the path, if there is one. The caller's token is for it.
-	workspace string
-}
-
-func (r *request) scope() query.Scope { return r.caller.Scope(r.workspace) }
-
-// A handler returns an error only if it has written nothing.
-type handler func(http.ResponseWriter, *request) error
 
 // A route is a handler and the query parameters that it takes.
 type route struct {
@@ -57,116 +40,141 @@ func paged(serve handler, filters ...string) route {
 	return on(serve, append(filters, "limit", "cursor", "order")...)
 }
 
-// handle serves routes. admit comes first, so that a stranger learns nothing of them.
-func (s *Server) handle(routes map[string]route, admit func(*request) error) {
+// filtered returns the parameters of a route that takes a [query.Filter].
+func filtered(others ...string) []string { return append(query.FilterParams(), others...) }
+
+// addRoutes lists every route, by who may use it.
+func (s *Server) addRoutes() {
+	const w = workspacePath
+	s.handle(anyone, anyone, map[string]route{
+		aliveRoute:     on(alive),
+		readyRoute:     on(direct(s.ready)),
+		"GET /log-key": on(s.logKey),
+		logKeysRoute:   on(s.logKeys),
+		"GET /auth":    on(s.describeSignIn),
+	})
+	s.handle(anyone, s.countAnonymous, map[string]route{
+		"POST /setup":              on(s.setup),
+		"POST /auth/logout":        on(s.logOut),
+		"POST /invitations/show":   on(s.showLink),
+		"POST /invitations/accept": on(s.acceptLink),
+	})
+	s.handle(anyone, s.needProvider, map[string]route{
+		"GET /auth/login":    on(s.startLogin, "next", "step_up", "acr", "port", "challenge"),
+		"GET /auth/callback": {serve: s.finishLogin, anyQuery: true},
+		"POST /auth/token":   on(s.redeemTerminalCode),
+	})
+	missing := route{serve: s.noRoute, anyQuery: true}
+	s.handle(s.needToken, anyone, map[string]route{
+		"/":               missing,
+		w:                 missing,
+		w + "/":           missing,
+		"GET /whoami":     on(whoAmI),
+		"GET /workspaces": on(s.workspaces, "limit", "cursor"),
+		"GET /inbox":      on(s.inbox, "limit"),
+		"POST /auth/join": on(s.joinWorkspaces),
+		"POST /auth/link": on(s.linkToken),
+		alignRoute:        on(align),
+
+		"POST /chap":          on(direct(s.post)),
+		"POST " + w + "/chap": on(direct(s.post)),
+		"GET /chap":           on(direct(s.socket)),
+		"GET " + w + "/chap":  on(direct(s.socket)),
+
+		"GET " + w:                  on(s.describe, "member"),
+		"GET " + w + "/log-key":     on(s.originKey),
+		"GET " + w + "/checkpoint":  on(s.checkpoint),
+		"GET " + w + "/consistency": on(s.consistency, "from", "to"),
+		eventsRoute:                 on(direct(s.events), "after"),
+
+		"GET " + w + "/api/tasks": paged(s.tasks, filtered("assignee", "state", "outcome", "claim", "sort")...),
+
+		taskRoute:                             on(s.task, "wait"),
+		"GET " + w + "/api/tasks/{id}/bundle": on(s.bundle),
+		"GET " + w + "/api/reviews":           paged(s.reviews, "reviewer", "q", "sort", "unmeetable"),
+		"GET " + w + "/api/members":           paged(s.members, "type"),
+		"GET " + w + "/api/whispers":          questions("whispers", s.reader.Whispers),
+		"GET " + w + "/api/deliberations":     questions("deliberations", s.reader.Deliberations),
+		"GET " + w + "/api/entries":           paged(s.entries, "method", "from", "task_id", "outcome", "sealed"),
+	})
+	s.handle(s.needToken, s.needEntry, map[string]route{
+		"GET " + w + "/audit/{seq}":            on(s.resolve),
+		"GET " + w + "/audit/{seq}/proof":      on(s.proof),
+		"GET " + w + "/audit/{seq}/tlog-proof": on(s.tlogProof),
+		"GET " + w + "/audit/{seq}/receipt":    on(s.receipt),
+	})
+	s.handle(s.needToken, needWholeLog, map[string]route{
+		"GET " + w + "/audit":         on(s.export),
+		"GET " + w + "/audit/entries": on(s.entryRange, "from", "to"),
+		"GET " + w + "/api/chain":     on(s.chain),
+		"GET " + w + "/api/report":    on(s.report, filtered("format", "fields", "where")...),
+		"GET " + w + "/api/insights":  on(s.insights, filtered()...),
+	})
+	s.handle(s.needToken, s.needSelfOrAdmin, map[string]route{
+		"GET " + w + "/notices/choices/{person}": on(s.noticeChoices),
+		"PUT " + w + "/notices/choices/{person}": on(s.chooseNotices),
+	})
+	s.handle(s.needToken, s.needAdmin, map[string]route{
+		"GET " + w + "/notices":          on(s.noticeStatus),
+		"POST " + w + "/notices/resend":  on(s.resendNotices),
+		"POST " + w + "/notices/discard": on(s.discardNotices),
+		"GET " + w + "/api/policy":       on(s.showPolicy),
+		policyTestRoute:                  on(s.testPolicy),
+	})
+	s.handle(s.needToken, s.needAdminOfTokens, map[string]route{
+		"POST " + w + "/tokens":        on(s.createToken),
+		"POST " + w + "/invitations":   on(s.createLink),
+		"GET " + w + "/tokens":         on(s.listTokens),
+		"DELETE " + w + "/tokens/{id}": on(s.revokeToken),
+	})
+	s.handle(s.needToken, needAdminToken, map[string]route{
+		"GET /metrics":           on(s.sendMetrics),
+		"POST /workspaces":       on(s.createWorkspace),
+		"PUT " + w + "/audit":    on(s.importLog),
+		"POST " + w + "/recover": on(s.recoverLog),
+		"GET /notices":           on(s.noticeStatus),
+		"POST /notices/resend":   on(s.resendNotices),
+		"POST /notices/discard":  on(s.discardNotices),
+	})
+}
+
+// handle serves routes. admit comes first, so that a stranger learns nothing
+// of them. allow comes last, since what it reads counts against the caller's share.
+func (s *Server) handle(admit, allow func(*request) error, routes map[string]route) {
 	for pattern, route := range routes {
 		s.mux.HandleFunc(pattern, func(w http.ResponseWriter, raw *http.Request) {
 			r := &request{Request: raw, workspace: raw.PathValue("workspace")}
 			r.credential = s.auth.CredentialOf(raw).In(r.workspace)
 			err := admit(r)
 			if err == nil && !route.anyQuery {
-				r.params, err = parseQuery(raw.URL.RawQuery, route.params)
+				r.query.Values, err = parseQuery(raw.URL.RawQuery, route.params)
 			}
 			if err == nil {
-				err = s.serveShare(w, r, route.serve)
+				err = s.serveShare(w, r, allow, route.serve)
 			}
 			if err != nil {
+				w.Header().Del("Content-Disposition")
 				sendError(w, raw, err)
 			}
 		})
 	}
 }
 
-// openRoutes need no token.
-func (s *Server) openRoutes() map[string]route {
-	return map[string]route{
-		aliveRoute:     on(alive),
-		readyRoute:     on(s.ready),
-		"GET /log-key": on(s.logKey),
-		logKeysRoute:   on(s.logKeys),
-		"POST /setup":  on(s.anonymous(s.setup)),
+func anyone(*request) error { return nil }
 
-		"GET /auth":                on(s.describeSignIn),
-		"GET /auth/login":          on(s.signInRoute(s.startLogin), "next", "step_up", "acr", "port", "challenge"),
-		"GET /auth/callback":       {serve: s.signInRoute(s.finishLogin), anyQuery: true},
-		"POST /auth/token":         on(s.signInRoute(s.redeemTerminalCode)),
-		"POST /auth/logout":        on(s.anonymous(s.logOut)),
-		"POST /invitations/show":   on(s.anonymous(s.showLink)),
-		"POST /invitations/accept": on(s.anonymous(s.acceptLink)),
+// countAnonymous counts a request against its address, for a route that costs something and needs no token.
+func (s *Server) countAnonymous(r *request) error { return s.auth.CountAnonymous(r.credential) }
+
+func (s *Server) needProvider(r *request) error {
+	err := s.countAnonymous(r)
+	if err == nil && !s.offersSignIn() {
+		return errs.New(errs.NotFound, "this server has no OpenID provider: use a token, or an invitation link")
 	}
+	return err
 }
 
-// closedRoutes each need a token, which must cover the path's workspace.
-func (s *Server) closedRoutes() map[string]route {
-	const w = workspacePath
-	missing := route{serve: s.noRoute, anyQuery: true}
-	return map[string]route{
-		"/":               missing,
-		w:                 missing,
-		w + "/":           missing,
-		"GET /whoami":     on(s.whoAmI),
-		"GET /metrics":    on(adminOnly(s.sendMetrics)),
-		"GET /workspaces": on(s.workspaces, "limit", "cursor"),
-
-		"GET /inbox":       on(s.inbox, "limit"),
-		"POST /auth/join":  on(s.joinWorkspaces),
-		"POST /auth/link":  on(s.linkToken),
-		"POST /workspaces": on(adminOnly(s.createWorkspace)),
-		alignRoute:         on(align),
-
-		"POST /chap":          on(s.post),
-		"POST " + w + "/chap": on(s.post),
-		"GET /chap":           on(s.socket),
-		"GET " + w + "/chap":  on(s.socket),
-
-		"GET " + w:                             on(s.describe, "member"),
-		"GET " + w + "/audit":                  on(wholeLog(s.export)),
-		"PUT " + w + "/audit":                  on(adminOnly(s.importLog)),
-		"GET " + w + "/audit/{seq}":            on(s.resolve),
-		"GET " + w + "/audit/{seq}/proof":      on(s.proof),
-		"GET " + w + "/audit/{seq}/tlog-proof": on(s.tlogProof),
-		"GET " + w + "/audit/entries":          on(wholeLog(s.entryRange), "from", "to"),
-		"GET " + w + "/log-key":                on(s.originKey),
-		"GET " + w + "/audit/{seq}/receipt":    on(s.receipt),
-		"GET " + w + "/checkpoint":             on(s.checkpoint),
-		"GET " + w + "/consistency":            on(s.consistency, "from", "to"),
-		"POST " + w + "/recover":               on(adminOnly(s.recoverLog)),
-		eventsRoute:                            on(s.events, "after"),
-
-		taskRoute:                             on(s.task, "wait"),
-		"GET " + w + "/api/tasks/{id}/bundle": on(s.bundle),
-		"GET " + w + "/api/reviews":           paged(s.reviews, "reviewer", "q", "sort", "unmeetable"),
-		"GET " + w + "/api/members":           paged(s.members, "type"),
-		"GET " + w + "/api/whispers":          paged(s.whispers, "participant", "state"),
-		"GET " + w + "/api/deliberations":     paged(s.deliberations, "participant", "state"),
-		"GET " + w + "/api/entries":           paged(s.entries, "method", "from", "task_id", "outcome", "sealed"),
-		"GET " + w + "/api/chain":             on(wholeLog(s.chain)),
-
-		"GET /notices":                           on(s.workspaceAdmin(s.noticeStatus)),
-		"POST /notices/resend":                   on(s.workspaceAdmin(s.resendNotices)),
-		"POST /notices/discard":                  on(s.workspaceAdmin(s.discardNotices)),
-		"GET " + w + "/notices":                  on(s.workspaceAdmin(s.noticeStatus)),
-		"POST " + w + "/notices/resend":          on(s.workspaceAdmin(s.resendNotices)),
-		"POST " + w + "/notices/discard":         on(s.workspaceAdmin(s.discardNotices)),
-		"GET " + w + "/notices/choices/{person}": on(s.selfOrAdmin(s.noticeChoices)),
-		"PUT " + w + "/notices/choices/{person}": on(s.selfOrAdmin(s.chooseNotices)),
-
-		"GET " + w + "/api/tasks":    paged(s.tasks, filtered("assignee", "state", "outcome", "claim", "sort")...),
-		"GET " + w + "/api/report":   on(wholeLog(s.report), filtered("format", "fields", "where")...),
-		"GET " + w + "/api/insights": on(wholeLog(s.insights), filtered()...),
-
-		"GET " + w + "/api/policy": on(s.workspaceAdmin(s.showPolicy)),
-		policyTestRoute:            on(s.workspaceAdmin(s.testPolicy)),
-
-		"POST " + w + "/tokens":        on(s.tokenRoute(s.createToken)),
-		"POST " + w + "/invitations":   on(s.tokenRoute(s.createLink)),
-		"GET " + w + "/tokens":         on(s.tokenRoute(s.listTokens)),
-		"DELETE " + w + "/tokens/{id}": on(s.tokenRoute(s.revokeToken)),
-	}
-}
-
-// checkToken finds the caller of a closed route.
-func (s *Server) checkToken(r *request) (err error) {
+// needToken finds the caller, whose token must cover the path's workspace.
+func (s *Server) needToken(r *request) (err error) {
 	if r.caller, err = s.auth.Admit(r.Context(), r.credential); err != nil || r.workspace == "" {
 		return err
 	}
@@ -176,38 +184,54 @@ func (s *Server) checkToken(r *request) (err error) {
 	return reclass(errs.NotFound, chap.CheckWorkspaceID(r.workspace))
 }
 
-// anonymous counts a request against its address, for a route that costs something and needs no token.
-func (s *Server) anonymous(next handler) handler {
-	return func(w http.ResponseWriter, r *request) error {
-		if err := s.auth.CountAnonymous(r.credential); err != nil {
-			return err
-		}
-		return next(w, r)
+func (s *Server) needEntry(r *request) (err error) {
+	if r.seq, err = log.ParseID("audit/" + r.PathValue("seq")); err != nil {
+		return errs.New(errs.NotFound, "%v", err)
 	}
+	return s.reader.CheckEntry(r.Context(), r.scope(), r.seq)
 }
 
-func adminOnly(next handler) handler {
-	return func(w http.ResponseWriter, r *request) error {
-		if !r.caller.IsAdmin() {
-			return errs.New(errs.Forbidden, "this needs the admin token")
-		}
-		return next(w, r)
+func needWholeLog(r *request) error { return r.scope().CheckWhole() }
+
+func needAdminToken(r *request) error {
+	if !r.caller.IsAdmin() {
+		return errs.New(errs.Forbidden, "this needs the admin token")
 	}
+	return nil
+}
+
+func (s *Server) needAdmin(r *request) error {
+	return s.checkAdmin(r, "this is for the workspace's admins")
+}
+
+// needSelfOrAdmin also allows the person whom the path names.
+func (s *Server) needSelfOrAdmin(r *request) error {
+	if r.caller.Participant == r.PathValue("person") {
+		return nil
+	}
+	return s.needAdmin(r)
+}
+
+// needAdminOfTokens refuses while tokens are off: anyone could make one,
+// and it would come into force when they were turned on.
+func (s *Server) needAdminOfTokens(r *request) error {
+	if s.auth.Open {
+		return errs.New(errs.Forbidden, "this server runs without tokens: start it without --auth none")
+	}
+	return s.checkAdmin(r, "this needs the admin token, or the token of one of the workspace's admins")
 }
 
 // checkAdmin refuses, in the given words, all but the admin token and the workspace's own admins.
 // For a change, those need the same step-up as for a call that manages the workspace.
 func (s *Server) checkAdmin(r *request, refusal string) error {
 	workspace, err := s.reader.DescribeFor(r.Context(), r.workspace, r.caller.Participant)
-	if err != nil {
+	if err != nil || r.caller.IsAdmin() {
 		return err
 	}
-	manages := func(m chap.MemberView) bool { return m.Role == "admin" && !m.Paused }
-	if !r.caller.IsAdmin() && !slices.ContainsFunc(workspace.Members, manages) {
+	if !slices.ContainsFunc(workspace.Members, func(m chap.MemberView) bool { return m.Role == "admin" && !m.Paused }) {
 		return errs.New(errs.Forbidden, "%s", refusal)
 	}
-	reads := r.Method == http.MethodGet || r.Method == http.MethodHead || r.Pattern == policyTestRoute
-	if r.caller.IsAdmin() || reads {
+	if r.Method == http.MethodGet || r.Method == http.MethodHead || r.Pattern == policyTestRoute {
 		return nil
 	}
 	head, err := s.store.Head(r.Context(), r.workspace)
@@ -218,33 +242,21 @@ func (s *Server) checkAdmin(r *request, refusal string) error {
 	return reclass(errs.Forbidden, rules.CheckStepUp(state, head.Head, r.caller.Participant, time.Now()))
 }
 
-func wholeLog(next handler) handler {
-	return func(w http.ResponseWriter, r *request) error {
-		if err := r.scope().CheckWhole(); err != nil {
-			return err
-		}
-		return next(w, r)
-	}
+func whoAmI(r *request) (any, error) { return r.caller, nil }
+
+func alive(*request) (any, error) { return text("ok\n"), nil }
+
+func align(r *request) (any, error) {
+	desk.Align(r.w, r.Request)
+	return nil, nil
 }
 
-func (s *Server) whoAmI(w http.ResponseWriter, r *request) error { return s.sendJSON(w, r.caller) }
-
-func alive(w http.ResponseWriter, _ *request) error {
-	sendText(w, "ok\n")
-	return nil
+func (s *Server) sendMetrics(r *request) (any, error) {
+	s.metrics.ServeHTTP(r.w, r.Request)
+	return nil, nil
 }
 
-func align(w http.ResponseWriter, r *request) error {
-	desk.Align(w, r.Request)
-	return nil
-}
-
-func (s *Server) sendMetrics(w http.ResponseWriter, r *request) error {
-	s.metrics.ServeHTTP(w, r.Request)
-	return nil
-}
-
-func (s *Server) noRoute(w http.ResponseWriter, r *request) error {
+func (s *Server) noRoute(r *request) (any, error) {
 	var allowed []string
 	for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodDelete} {
 		if _, pattern := s.mux.Handler(&http.Request{Method: method, URL: r.URL}); strings.HasPrefix(pattern, method) {
@@ -252,12 +264,12 @@ func (s *Server) noRoute(w http.ResponseWriter, r *request) error {
 		}
 	}
 	if len(allowed) > 0 {
-		w.Header().Set("Allow", strings.Join(allowed, ", "))
-		return errs.New(httpStatus(http.StatusMethodNotAllowed), "this route takes %s", strings.Join(allowed, " or "))
+		r.w.Header().Set("Allow", strings.Join(allowed, ", "))
+		return nil, errs.New(httpStatus(http.StatusMethodNotAllowed), "this route takes %s", strings.Join(allowed, " or "))
 	}
 	if strings.HasPrefix(r.URL.Path, "/api/") {
-		return errs.New(errs.NotFound,
+		return nil, errs.New(errs.NotFound,
 			"read routes belong to a workspace: give the client the endpoint /workspaces/{workspace}/chap")
 	}
-	return errs.New(errs.NotFound, "no such route")
+	return nil, errs.New(errs.NotFound, "no such route")
 }

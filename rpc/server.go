@@ -91,8 +91,7 @@ func NewServer(c *coordinator.Coordinator, reader *query.Reader, n *notary.Notar
 
 	s.mux.Handle("GET /{$}", desk.Handler())
 	s.mux.Handle("GET /desk/", desk.Handler())
-	s.handle(s.openRoutes(), func(*request) error { return nil })
-	s.handle(s.closedRoutes(), s.checkToken)
+	s.addRoutes()
 	return s
 }
 

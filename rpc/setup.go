@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/http"
 	"slices"
 	"strings"
 
@@ -32,47 +31,34 @@ type team struct {
 	Reviewers []string `json:"reviewers"`
 }
 
-// A newWorkspace holds each member's token, by URI. It holds none while tokens are off.
-type newWorkspace struct {
-	Workspace string            `json:"workspace"`
-	Tokens    map[string]string `json:"tokens"`
-}
-
-func (s *Server) createWorkspace(w http.ResponseWriter, r *request) error {
+func (s *Server) createWorkspace(r *request) (any, error) {
 	var t team
 	if err := readJSON(r, &t, "an object with "+teamShape); err != nil {
-		return err
+		return nil, err
 	}
-	created, err := s.startWorkspace(r.Context(), t)
-	if err != nil {
-		return err
-	}
-	return sendCreated(w, created)
+	return s.startWorkspace(r.Context(), t)
 }
 
 // setup is createWorkspace for the holder of the first start's link.
-func (s *Server) setup(w http.ResponseWriter, r *request) error {
+func (s *Server) setup(r *request) (any, error) {
 	var given struct {
 		Code string `json:"code"`
 		team
 	}
 	if err := readJSON(r, &given, `an object with "code": CODE, `+teamShape); err != nil {
-		return err
+		return nil, err
 	}
-	var created *newWorkspace
+	var answer any
 	err := s.store.UseSetupCode(r.Context(), given.Code, func() (err error) {
-		created, err = s.startWorkspace(r.Context(), given.team)
+		answer, err = s.startWorkspace(r.Context(), given.team)
 		return err
 	})
-	if err != nil {
-		return err
-	}
-	return sendCreated(w, created)
+	return answer, err
 }
 
-// startWorkspace logs the team's calls, and then makes its tokens. That takes many
+// startWorkspace logs the team's calls, and then makes its tokens if tokens are on. That takes many
 // commits, so after a failure the same request goes on where it stopped.
-func (s *Server) startWorkspace(ctx context.Context, t team) (*newWorkspace, error) {
+func (s *Server) startWorkspace(ctx context.Context, t team) (any, error) {
 	if s.config.Rules == 1 {
 		return nil, errs.New(errs.Conflict,
 			"this server runs with --rules 1, which has no groups: send workspace.create")
@@ -92,18 +78,22 @@ func (s *Server) startWorkspace(ctx context.Context, t team) (*newWorkspace, err
 			return nil, err
 		}
 	}
-	created := &newWorkspace{t.Workspace, map[string]string{}}
+	tokens := map[string]string{}
+	answer := created{struct {
+		Workspace string            `json:"workspace"`
+		Tokens    map[string]string `json:"tokens"`
+	}{t.Workspace, tokens}}
 	if s.auth.Open {
-		return created, nil
+		return answer, nil
 	}
 	for _, uri := range t.members() {
 		token, err := s.coordinator.CreateToken(ctx, t.Workspace, store.Token{Participant: uri})
 		if err != nil {
 			return nil, err
 		}
-		created.Tokens[uri] = token.Secret
+		tokens[uri] = token.Secret
 	}
-	return created, nil
+	return answer, nil
 }
 
 // checkUnfinished refuses a workspace that exists, unless it is this team's and its start was cut short.

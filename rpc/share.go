@@ -93,8 +93,8 @@ type turnWriter struct {
 func (w turnWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 // inTurn returns a read that takes a turn for as long as it runs. It is for the handlers that mostly wait.
-func inTurn[T any](w http.ResponseWriter, read func() (T, error)) func() (T, error) {
-	t := w.(turnWriter).turn
+func inTurn[T any](r *request, read func() (T, error)) func() (T, error) {
+	t := r.w.turn
 	return func() (none T, _ error) {
 		if err := t.take(); err != nil {
 			return none, err
@@ -104,24 +104,31 @@ func inTurn[T any](w http.ResponseWriter, read func() (T, error)) func() (T, err
 	}
 }
 
-// serveShare runs a handler within its caller's share.
-func (s *Server) serveShare(w http.ResponseWriter, r *request, serve handler) error {
+// serveShare answers a request within its caller's share.
+func (s *Server) serveShare(w http.ResponseWriter, r *request, allow func(*request) error, serve handler) error {
 	t := s.newTurn(r.Context(), r)
-	if r.Pattern == aliveRoute || r.Pattern == readyRoute { // nobody's share may make the server look dead
-		return serve(w, r)
+	r.w = turnWriter{w, t}
+	if r.Pattern != aliveRoute && r.Pattern != readyRoute { // nobody's share may make the server look dead
+		if err := s.budgets.requests.Take(t.ctx, t.holder, 1); err != nil {
+			w.Header().Set("Connection", "close") // or it would hold a connection all the same
+			return err
+		}
+		defer s.budgets.requests.Give(t.holder, 1)
 	}
-	if err := s.budgets.requests.Take(t.ctx, t.holder, 1); err != nil {
-		w.Header().Set("Connection", "close") // or it would hold a connection all the same
-		return err
-	}
-	defer s.budgets.requests.Give(t.holder, 1)
 	defer t.give()
 	if takesTurn(r) {
 		if err := t.take(); err != nil {
 			return err
 		}
 	}
-	return serve(turnWriter{w, t}, r)
+	if err := allow(r); err != nil {
+		return err
+	}
+	answer, err := serve(r)
+	if err != nil {
+		return err
+	}
+	return s.respond(r, answer)
 }
 
 // takesTurn leaves out the requests that may mostly wait, and calls, which take their own turns. Of the

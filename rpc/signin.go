@@ -4,7 +4,6 @@ import (
 	"encoding/base64"
 	"fmt"
 	"log/slog"
-	"net/http"
 	"net/url"
 	"regexp"
 	"strings"
@@ -40,30 +39,20 @@ var pkceChallenge = regexp.MustCompile(`^[\w-]{43}$`)
 
 func (s *Server) offersSignIn() bool { return s.config.Provider != nil && !s.auth.Open }
 
-// signInRoute is for a route that needs a provider, and no token.
-func (s *Server) signInRoute(next handler) handler {
-	return s.anonymous(func(w http.ResponseWriter, r *request) error {
-		if !s.offersSignIn() {
-			return errs.New(errs.NotFound, "this server has no OpenID provider: use a token, or an invitation link")
-		}
-		return next(w, r)
-	})
-}
-
-func (s *Server) describeSignIn(w http.ResponseWriter, _ *request) error {
+func (s *Server) describeSignIn(*request) (any, error) {
 	offer := map[string]string{}
 	if s.offersSignIn() {
 		issuer, err := url.Parse(s.config.Provider.Issuer)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		offer["login"], offer["provider"] = s.config.PublicURL.String()+"/auth/login", issuer.Host
 	}
-	return s.sendJSON(w, offer)
+	return offer, nil
 }
 
-func (s *Server) startLogin(w http.ResponseWriter, r *request) error {
-	q := r.query()
+func (s *Server) startLogin(r *request) (any, error) {
+	q := &r.query
 	l := login{Attempt: auth.NewAttempt(), Next: q.Get("next"), Challenge: q.Get("challenge")}
 	l.Port = q.number("port", 0, 1024)
 	q.check(l.Next == "" || strings.HasPrefix(l.Next, "#") && len(l.Next) <= maxNext,
@@ -71,50 +60,50 @@ func (s *Server) startLogin(w http.ResponseWriter, r *request) error {
 	q.check(l.Port <= 65535 && (l.Port != 0) == pkceChallenge.MatchString(l.Challenge),
 		"a terminal gives its loopback port and an S256 challenge")
 	if q.err != nil {
-		return q.err
+		return nil, q.err
 	}
 	kept, err := json.Marshal(l)
 	if err != nil {
-		return errs.New(errs.Invalid, "next and challenge must be UTF-8")
+		return nil, errs.New(errs.Invalid, "next and challenge must be UTF-8")
 	}
 	// Any program on the person's machine could listen on the port, so a terminal never signs in unseen.
 	stepUp := q.Get("step_up") != "" || l.Port != 0
 	address, err := s.config.Provider.LoginURL(r.Context(), l.Attempt, stepUp, q.Get("acr"))
 	if err != nil {
-		return s.failLogin(w, r, l, "provider")
+		return s.failLogin(l, "provider"), nil
 	}
-	s.auth.SetCookie(w, loginCookie(l.State), base64.RawURLEncoding.EncodeToString(kept), loginLifetime)
-	return redirect(w, r, address)
+	s.auth.SetCookie(r.w, loginCookie(l.State), base64.RawURLEncoding.EncodeToString(kept), loginLifetime)
+	return redirection(address), nil
 }
 
-func (s *Server) finishLogin(w http.ResponseWriter, r *request) error {
+func (s *Server) finishLogin(r *request) (any, error) {
 	answer := r.URL.Query()
 	state := answer.Get("state")
 	var l login
 	kept, err := base64.RawURLEncoding.DecodeString(s.auth.Cookie(r.Request, loginCookie(state)))
 	if err != nil || json.Unmarshal(kept, &l) != nil || l.State != state {
-		return s.failLogin(w, r, login{}, "expired")
+		return s.failLogin(login{}, "expired"), nil
 	}
-	s.auth.SetCookie(w, loginCookie(state), "", 0)
+	s.auth.SetCookie(r.w, loginCookie(state), "", 0)
 	if refusal := answer.Get("error"); refusal != "" {
 		slog.Info("the provider refused a sign-in", "error", fmt.Sprintf("%.100s", refusal))
-		return s.failLogin(w, r, l, "denied")
+		return s.failLogin(l, "denied"), nil
 	}
 	id, err := s.config.Provider.Exchange(r.Context(), l.Attempt, answer.Get("code"))
 	if err != nil {
 		slog.Warn("a sign-in failed", "error", err)
-		return s.failLogin(w, r, l, "provider")
+		return s.failLogin(l, "provider"), nil
 	}
-	address, err := s.welcome(w, r, l, id)
+	address, err := s.welcome(r, l, id)
 	if err != nil {
 		slog.Error("starting a session failed", "error", err)
-		return s.failLogin(w, r, l, "server")
+		return s.failLogin(l, "server"), nil
 	}
-	return redirect(w, r, address)
+	return redirection(address), nil
 }
 
 // welcome gives a terminal its code, or a browser a session in place of its last. It returns where the browser goes.
-func (s *Server) welcome(w http.ResponseWriter, r *request, l login, id *chap.Identity) (string, error) {
+func (s *Server) welcome(r *request, l login, id *chap.Identity) (string, error) {
 	if l.Port != 0 {
 		code, err := s.auth.NewTerminalCode(r.Context(), id, l.Challenge)
 		return l.terminalURL("code", code), err
@@ -126,7 +115,7 @@ func (s *Server) welcome(w http.ResponseWriter, r *request, l login, id *chap.Id
 	if err := s.auth.SignOut(r.Context(), auth.Bearer(s.auth.Cookie(r.Request, auth.SessionCookie))); err != nil {
 		return "", err
 	}
-	s.auth.SetCookie(w, auth.SessionCookie, secret, s.config.Provider.SessionLifetime)
+	s.auth.SetCookie(r.w, auth.SessionCookie, secret, s.config.Provider.SessionLifetime)
 	return s.config.PublicURL.String() + "/" + l.Next, nil
 }
 
@@ -135,90 +124,77 @@ func (l login) terminalURL(name, value string) string {
 }
 
 // failLogin passes on a word of ours, and none of the provider's text.
-func (s *Server) failLogin(w http.ResponseWriter, r *request, l login, reason string) error {
+func (s *Server) failLogin(l login, reason string) redirection {
 	if l.Port != 0 {
-		return redirect(w, r, l.terminalURL("error", reason))
+		return redirection(l.terminalURL("error", reason))
 	}
-	return redirect(w, r, s.config.PublicURL.String()+"/#/?sign_in_error="+reason)
+	return redirection(s.config.PublicURL.String() + "/#/?sign_in_error=" + reason)
 }
 
-func redirect(w http.ResponseWriter, r *request, address string) error {
-	w.Header().Set("Cache-Control", "no-store")
-	w.Header().Set("Referrer-Policy", "no-referrer")
-	http.Redirect(w, r.Request, address, http.StatusSeeOther)
-	return nil
-}
-
-func (s *Server) redeemTerminalCode(w http.ResponseWriter, r *request) error {
+func (s *Server) redeemTerminalCode(r *request) (any, error) {
 	var given struct {
 		Code     string `json:"code"`
 		Verifier string `json:"verifier"`
 	}
 	if err := readJSON(r, &given, `{"code": CODE, "verifier": VERIFIER}`); err != nil {
-		return err
+		return nil, err
 	}
 	secret, err := s.auth.RedeemTerminalCode(r.Context(), given.Code, given.Verifier)
-	if err != nil {
-		return err
-	}
-	return sendCreated(w, map[string]string{"token": secret})
+	return created{map[string]string{"token": secret}}, err
 }
 
-func (s *Server) logOut(w http.ResponseWriter, r *request) error {
+func (s *Server) logOut(r *request) (any, error) {
 	if err := readJSON(r, &struct{}{}, "{}"); err != nil {
-		return err
+		return nil, err
 	}
 	if err := s.auth.SignOut(r.Context(), r.credential); err != nil {
-		return err
+		return nil, err
 	}
-	s.auth.SetCookie(w, auth.SessionCookie, "", 0)
-	return s.sendJSON(w, struct{}{})
+	s.auth.SetCookie(r.w, auth.SessionCookie, "", 0)
+	return struct{}{}, nil
 }
 
-func (s *Server) joinWorkspaces(w http.ResponseWriter, r *request) error {
+func (s *Server) joinWorkspaces(r *request) (any, error) {
 	var given struct {
 		Workspace string       `json:"workspace"`
 		Keys      *chap.KeySet `json:"jwks"`
 	}
 	if err := readJSON(r, &given, `{}, or {"workspace": ID, "jwks": {"keys": [JWK]}}`); err != nil {
-		return err
+		return nil, err
 	}
 	if given.Workspace != "" {
 		if err := chap.CheckWorkspaceID(given.Workspace); err != nil {
-			return reclass(errs.Invalid, err)
+			return nil, reclass(errs.Invalid, err)
 		}
 		if err := s.auth.JoinWithKeys(r.Context(), r.credential, given.Workspace, given.Keys); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	return s.sendSession(w, r)
+	return s.joinAll(r)
 }
 
-func (s *Server) linkToken(w http.ResponseWriter, r *request) error {
+func (s *Server) linkToken(r *request) (any, error) {
 	var given struct {
 		Token string `json:"token"`
 	}
 	if err := readJSON(r, &given, `{"token": TOKEN}`); err != nil {
-		return err
+		return nil, err
 	}
 	if err := s.auth.Link(r.Context(), r.credential, strings.TrimSpace(given.Token)); err != nil {
-		return err
+		return nil, err
 	}
-	return s.sendSession(w, r)
+	return s.joinAll(r)
 }
 
-// sendSession brings the caller's session into every workspace that admits it, and describes it.
-func (s *Server) sendSession(w http.ResponseWriter, r *request) error {
+// joinAll brings the caller's session into every workspace that admits it, and describes it.
+func (s *Server) joinAll(r *request) (any, error) {
 	pending, err := s.auth.JoinAll(r.Context(), r.credential)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	person, err := s.auth.Check(r.Context(), r.credential)
-	if err != nil {
-		return err
-	}
-	return s.sendJSON(w, struct {
+	return struct {
 		auth.Caller
 		Pending []auth.Membership `json:"pending"`
-	}{person, pending})
+	}{person, pending}, err
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"math"
-	"net/http"
 	"slices"
 	"time"
 
@@ -15,36 +14,16 @@ import (
 	"github.com/chapd/chapd/rpc/auth"
 )
 
-// tokenRoute is for the admin token and the workspace's own admins. It refuses while tokens
-// are off: anyone could make one, and it would come into force when they were turned on.
-func (s *Server) tokenRoute(next handler) handler {
-	return func(w http.ResponseWriter, r *request) error {
-		if s.auth.Open {
-			return errs.New(errs.Forbidden, "this server runs without tokens: start it without --auth none")
-		}
-		const refusal = "this needs the admin token, or the token of one of the workspace's admins"
-		if err := s.checkAdmin(r, refusal); err != nil {
-			return err
-		}
-		return next(w, r)
-	}
-}
-
-func (s *Server) createToken(w http.ResponseWriter, r *request) error {
+func (s *Server) createToken(r *request) (any, error) {
 	wanted, err := readTokenRequest(r)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if !r.caller.IsAdmin() {
-		if err := s.checkNewcomer(r.Context(), r.caller, wanted.Participant); err != nil {
-			return err
-		}
+	if err := s.checkNewcomer(r.Context(), r.caller, wanted.Participant); err != nil {
+		return nil, err
 	}
 	token, err := s.coordinator.CreateToken(r.Context(), r.workspace, wanted)
-	if err != nil {
-		return err
-	}
-	return sendCreated(w, token)
+	return created{token}, err
 }
 
 func readTokenRequest(r *request) (store.Token, error) {
@@ -85,10 +64,13 @@ func checkHolder(uri string) error {
 	return reclass(errs.Invalid, chap.CheckParticipant(uri))
 }
 
-// checkNewcomer allows a workspace's admin the first token of someone whom that admin has invited.
+// checkNewcomer allows the admin token any token, and a workspace's admin the first of someone whom they invited.
 // Whoever makes a token can speak as its holder, so this never gives away a name that is in
 // use, even after its removal, and the log shows who brought each holder in.
 func (s *Server) checkNewcomer(ctx context.Context, admin auth.Caller, uri string) error {
+	if admin.IsAdmin() {
+		return nil
+	}
 	if uri == "" {
 		return errs.New(errs.Forbidden, "an auditor's token needs the admin token")
 	}
@@ -127,22 +109,15 @@ func (s *Server) logHolds(ctx context.Context, workspace string, f log.Filter, w
 	return false, nil
 }
 
-func (s *Server) listTokens(w http.ResponseWriter, r *request) error {
+func (s *Server) listTokens(r *request) (any, error) {
 	list, err := s.store.Tokens(r.Context(), r.workspace)
-	if err != nil {
-		return err
-	}
-	return s.sendJSON(w, struct {
-		Tokens []store.Token `json:"tokens"`
-	}{list})
+	return map[string]any{"tokens": list}, err
 }
 
-func (s *Server) revokeToken(w http.ResponseWriter, r *request) error {
+func (s *Server) revokeToken(r *request) (any, error) {
 	token, err := s.coordinator.RevokeToken(r.Context(), r.workspace, r.PathValue("id"))
 	if errors.Is(err, store.ErrUnknownToken) {
-		return errs.New(errs.NotFound, "the workspace has no token with that id: chapd token list shows the ids")
-	} else if err != nil {
-		return err
+		return nil, errs.New(errs.NotFound, "the workspace has no token with that id: chapd token list shows the ids")
 	}
-	return s.sendJSON(w, token)
+	return token, err
 }

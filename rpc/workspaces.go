@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net/http"
 	"slices"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -19,25 +18,25 @@ import (
 // maxInboxBytes bounds the drafts in an inbox, however many workspaces they come from.
 const maxInboxBytes = 8 << 20
 
-func (s *Server) workspaces(w http.ResponseWriter, r *request) error {
-	q := r.query()
+func (s *Server) workspaces(r *request) (any, error) {
+	q := &r.query
 	limit, after := q.limit(), q.Get("cursor")
 	q.check(after == "" || chap.CheckWorkspaceID(after) == nil, "cursor must be the next of an earlier page")
 	if q.err != nil {
-		return q.err
+		return nil, q.err
 	}
 	list, err := s.workspacesOf(r.Context(), r.caller, after, limit+1)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	next := ""
 	if len(list) > limit {
 		list, next = list[:limit], list[limit-1].ID
 	}
-	return s.sendJSON(w, struct {
+	return struct {
 		Workspaces []query.Summary `json:"workspaces"`
 		Next       string          `json:"next,omitzero"`
-	}{list, next})
+	}{list, next}, nil
 }
 
 func (s *Server) workspacesOf(ctx context.Context, who auth.Caller, after string, limit int) ([]query.Summary, error) {
@@ -56,14 +55,14 @@ func (s *Server) workspacesOf(ctx context.Context, who auth.Caller, after string
 }
 
 // inbox lists what waits for the caller in all their workspaces, oldest first.
-func (s *Server) inbox(w http.ResponseWriter, r *request) error {
-	q := r.query()
+func (s *Server) inbox(r *request) (any, error) {
+	q := &r.query
 	limit, memberships := q.limit(), r.caller.Memberships()
 	if q.err != nil {
-		return q.err
+		return nil, q.err
 	}
 	if r.caller.Participant == "" && !r.caller.IsPerson() {
-		return errs.New(errs.Forbidden, "an inbox is a participant's: sign in, or use your own token")
+		return nil, errs.New(errs.Forbidden, "an inbox is a participant's: sign in, or use your own token")
 	}
 	var inbox struct {
 		Reviews []jsontext.Value `json:"reviews"`
@@ -73,7 +72,7 @@ func (s *Server) inbox(w http.ResponseWriter, r *request) error {
 	for _, m := range memberships {
 		reviews, more, err := s.waitingIn(r, m, limit, maxInboxBytes/len(memberships))
 		if err != nil {
-			return err
+			return nil, err
 		}
 		inbox.Reviews = append(inbox.Reviews, reviews...)
 		if more {
@@ -82,7 +81,7 @@ func (s *Server) inbox(w http.ResponseWriter, r *request) error {
 	}
 	since := func(review []byte) string { return rawjson.String(rawjson.Get(review, "requested_at")) }
 	slices.SortStableFunc(inbox.Reviews, func(a, b jsontext.Value) int { return cmp.Compare(since(a), since(b)) })
-	return s.sendJSON(w, inbox)
+	return inbox, nil
 }
 
 // waitingIn returns a workspace's part of an inbox. A frozen one has none.
