@@ -89,9 +89,6 @@ func Failed(err error) bool { return code(err) != "" || Unreachable(err) }
 // Unreachable reports whether err is about the connection or the server, and
 // not about the statement. A statement that was sent may then have committed.
 func Unreachable(err error) bool {
-	if err == nil {
-		return false
-	}
 	if failure, ok := errors.AsType[*pgconn.PgError](err); ok {
 		connection := strings.HasPrefix(failure.Code, "08")
 		shutdown := strings.HasPrefix(failure.Code, "57") && failure.Code != sqlCancelled

@@ -36,8 +36,7 @@ func (s *Store) prepareSchemas(ctx context.Context, tx pgx.Tx, wanted int) error
 		return err
 	}
 	if wanted != 0 && wanted != len(schemas) {
-		return fmt.Errorf("its number of shards was fixed at %d by its first start: leave out --shards",
-			len(schemas))
+		return fmt.Errorf("its number of shards was fixed at %d by its first start: leave out --shards", len(schemas))
 	}
 	if len(schemas) == 1 {
 		s.shards = []shard{s.home}

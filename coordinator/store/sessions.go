@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"slices"
@@ -29,11 +28,6 @@ type Session struct {
 	Created, Expires time.Time
 	// Workspaces are those in which it has been given a token.
 	Workspaces []string
-}
-
-func hashOf(secret string) []byte {
-	hash := sha256.Sum256([]byte(secret))
-	return hash[:]
 }
 
 // CreateSession stores a session with no workspaces, and deletes those that have expired.

@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
 	"log/slog"
 
 	"github.com/jackc/pgx/v5"
@@ -22,18 +21,16 @@ func (s *Store) NewSetupCode(ctx context.Context) (string, error) {
 		return "", s.home.execDurably(ctx, `DELETE FROM setup_codes`)
 	}
 	code := rand.Text()
-	hash := sha256.Sum256([]byte(code))
-	return code, s.home.execDurably(ctx, `INSERT INTO setup_codes VALUES ($1)`, hash[:])
+	return code, s.home.execDurably(ctx, `INSERT INTO setup_codes VALUES ($1)`, hashOf(code))
 }
 
 // UseSetupCode spends a code, with those of other starts and servers, and calls
 // use. If that fails, the code is good again.
 func (s *Store) UseSetupCode(ctx context.Context, code string, use func() error) error {
-	hash := sha256.Sum256([]byte(code))
 	var spent [][]byte
 	err := s.home.commit(ctx, func(tx pgx.Tx) (err error) {
-		spent, err = collect(ctx, tx, pgx.RowTo[[]byte],
-			`DELETE FROM setup_codes WHERE EXISTS (SELECT FROM setup_codes WHERE hash = $1) RETURNING hash`, hash[:])
+		const sql = `DELETE FROM setup_codes WHERE EXISTS (SELECT FROM setup_codes WHERE hash = $1) RETURNING hash`
+		spent, err = collect(ctx, tx, pgx.RowTo[[]byte], sql, hashOf(code))
 		return err
 	})
 	if err != nil {

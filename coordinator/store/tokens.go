@@ -54,6 +54,11 @@ type Grant struct {
 
 type tokenHash = [sha256.Size]byte
 
+func hashOf(secret string) []byte {
+	hash := sha256.Sum256([]byte(secret))
+	return hash[:]
+}
+
 // TokenID returns the id of a token, given the token itself or its id.
 func TokenID(token string) string {
 	if strings.HasPrefix(token, tokenPrefix) {
@@ -80,8 +85,7 @@ func scanToken(row pgx.Row, more ...any) (t Token, _ error) {
 
 // IssueToken makes a token with the wanted Participant, ReadAll and Expires. With no
 // participant it is an auditor's, and with no expiry it lasts.
-func (s *Store) IssueToken(ctx context.Context, workspace string, wanted Token) (Token, error) {
-	var token Token
+func (s *Store) IssueToken(ctx context.Context, workspace string, wanted Token) (token Token, _ error) {
 	err := s.shard(workspace).commit(ctx, func(tx pgx.Tx) (err error) {
 		token, err = insertToken(ctx, tx, workspace, newToken(workspace), wanted)
 		return err

@@ -120,8 +120,7 @@ func (f *folder) major() (string, error) {
 	}
 	if err != nil {
 		return "", fmt.Errorf("%s is no PostgreSQL cluster that can be used: "+
-			"restore it, or move it away to start empty: %w",
-			f.path(dataName), err)
+			"restore it, or move it away to start empty: %w", f.path(dataName), err)
 	}
 	return major, nil
 }
@@ -140,9 +139,9 @@ func (f *folder) initialize(ctx context.Context, bin string) error {
 	select {
 	case <-ctx.Done():
 		_ = syscall.Kill(-initdb.Pid, syscall.SIGKILL)
-		<-initdb.done
+		<-initdb.running.Done()
 		return fmt.Errorf("waiting for initdb: %w", ctx.Err())
-	case <-initdb.done:
+	case <-initdb.running.Done():
 	}
 	if initdb.err != nil {
 		return f.failure("initdb failed", initdb.err)
@@ -189,7 +188,11 @@ func (f *folder) failure(what string, cause error) error {
 	if cause == nil {
 		cause = errors.New("it was told to stop")
 	}
-	tail := f.logTail()
+	logged, err := f.logTail(f.logStart, 2000)
+	tail := strings.TrimSpace(string(logged))
+	if err != nil {
+		tail = err.Error()
+	}
 	barred := strings.Contains(tail, "Permission denied") || strings.Contains(tail, `directory "/proc`)
 	if f.account.separate && barred {
 		tail += fmt.Sprintf("\nPostgreSQL refuses to run as root, so it runs as user %d, who must be able to "+
@@ -197,16 +200,4 @@ func (f *folder) failure(what string, cause error) error {
 			f.account.uid, f.dir)
 	}
 	return fmt.Errorf("%s (%w); %s ends:\n%s", what, cause, f.path(logName), tail)
-}
-
-func (f *folder) logTail() string {
-	const limit = 2000
-	file, err := os.Open(f.path(logName))
-	if err != nil {
-		return err.Error()
-	}
-	defer file.Close()
-	end, _ := file.Seek(0, io.SeekEnd)
-	tail, _ := io.ReadAll(io.NewSectionReader(file, max(f.logStart, end-limit), limit))
-	return strings.TrimSpace(string(tail))
 }

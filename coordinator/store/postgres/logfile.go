@@ -1,9 +1,9 @@
 package postgres
 
 import (
+	"context"
 	"errors"
 	"io"
-	"log/slog"
 	"os"
 	"time"
 )
@@ -14,44 +14,28 @@ const (
 	rotateInterval = time.Second
 )
 
-// boundLog rotates the log whenever it is too long, until done is closed.
-func (f *folder) boundLog(done <-chan struct{}) {
-	for failing := false; ; {
-		select {
-		case <-done:
-			return
-		case <-time.After(rotateInterval):
-		}
-		err := f.rotateLog()
-		if err != nil && !failing {
-			slog.Warn("rotating "+f.path(logName)+" failed", "error", err)
-		}
-		failing = err != nil
-	}
-}
-
 // rotateLog copies the end of a long log and empties it, since PostgreSQL keeps the file open. A pipe would
 // lose no line between the two steps, but would break if chapd were killed.
-func (f *folder) rotateLog() error {
+func (f *folder) rotateLog(context.Context) error {
 	info, err := f.log.Stat()
 	if err != nil || info.Size() <= maxLogBytes {
 		return err
 	}
-	copyErr := f.copyLog(info.Size() - maxLogBytes)
+	tail, err := f.logTail(0, maxLogBytes)
+	if err == nil {
+		err = os.WriteFile(f.path(oldLogName), tail, 0o600)
+	}
 	f.logStart = 0
-	return errors.Join(copyErr, f.log.Truncate(0)) // on a full disk the copy fails, and the space is needed most
+	return errors.Join(err, f.log.Truncate(0)) // on a full disk the copy fails, and the space is needed most
 }
 
-func (f *folder) copyLog(from int64) error {
-	current, err := os.Open(f.path(logName))
+// logTail returns what the log holds from an offset on, or its last limit bytes if that is less.
+func (f *folder) logTail(from, limit int64) ([]byte, error) {
+	file, err := os.Open(f.path(logName))
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer current.Close()
-	old, err := os.OpenFile(f.path(oldLogName), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(old, io.NewSectionReader(current, from, 2*maxLogBytes))
-	return errors.Join(err, old.Close())
+	defer file.Close()
+	end, _ := file.Seek(0, io.SeekEnd)
+	return io.ReadAll(io.NewSectionReader(file, max(from, end-limit), 2*limit)) // it may grow meanwhile
 }

@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
@@ -12,8 +13,8 @@ import (
 // A process is a child that has started.
 type process struct {
 	*os.Process
-	done chan struct{}
-	err  error // how it ended, once done is closed
+	running context.Context // it ends with the process
+	err     error           // how it ended, once it has
 }
 
 // command prepares a run of a program as the account. It has a process group of
@@ -42,19 +43,20 @@ func (f *folder) spawn(bin, name string, args ...string) (*process, error) {
 	command.ExtraFiles = []*os.File{f.handle}
 	endWithParent(command.SysProcAttr)
 
-	p := &process{done: make(chan struct{})}
+	running, ended := context.WithCancel(context.Background())
+	p := &process{running: running}
 	started := make(chan error)
 	go func() {
 		// The kernel takes the starting thread for the parent, so that thread must
 		// not pass to a goroutine that might end it.
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
+		defer ended()
 		err := command.Start()
 		p.Process = command.Process
 		started <- err
 		if err == nil {
 			p.err = command.Wait()
-			close(p.done)
 		}
 	}()
 	if err := <-started; err != nil {

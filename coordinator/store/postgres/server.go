@@ -21,6 +21,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/chapd/chapd/internal/repeat"
 )
 
 // Options say where and how a server runs.
@@ -77,7 +79,7 @@ func Start(ctx context.Context, options Options) (*Server, error) {
 	}
 	s := &Server{folder, postmaster, address(folder, options.Port), make(chan struct{})}
 	go func() {
-		folder.boundLog(postmaster.done)
+		repeat.Every(postmaster.running, rotateInterval, "rotating "+folder.path(logName), folder.rotateLog)
 		folder.close()
 		close(s.done)
 	}()
