@@ -228,7 +228,8 @@ func (s *Server) checkAdmin(r *request, refusal string) error {
 	if err != nil || r.caller.IsAdmin() {
 		return err
 	}
-	if !slices.ContainsFunc(workspace.Members, func(m chap.MemberView) bool { return m.Role == "admin" && !m.Paused }) {
+	manages := func(m chap.MemberView) bool { return m.Role == "admin" && !m.Paused }
+	if !slices.ContainsFunc(workspace.Members, manages) {
 		return errs.New(errs.Forbidden, "%s", refusal)
 	}
 	if r.Method == http.MethodGet || r.Method == http.MethodHead || r.Pattern == policyTestRoute {
