@@ -64,7 +64,15 @@ func (c *loginCommand) Run() error {
 	if client.HasStatus(err, http.StatusUnauthorized) {
 		return err
 	}
-	if err := cmp.Or(savedLogin{person.Server, person.Token}.save(), err); err != nil {
+	if err := (savedLogin{person.Server, person.Token}).save(); err != nil {
+		return err
+	}
+	if last.Token != person.Token {
+		if err := last.end(ctx); err != nil {
+			tell("Your last login is replaced here, but %s has not ended it: %v", last.Server, err)
+		}
+	}
+	if err != nil {
 		return err
 	}
 	if identity.Session == nil {

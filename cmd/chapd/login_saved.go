@@ -1,13 +1,13 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/alecthomas/kong"
 	"github.com/go-json-experiment/json"
@@ -17,7 +17,11 @@ import (
 	"github.com/chapd/chapd/rpc/client"
 )
 
-const defaultServer = "http://127.0.0.1:8080"
+const (
+	defaultServer = "http://127.0.0.1:8080"
+	// logoutLimit keeps a server that has gone from holding up a login elsewhere.
+	logoutLimit = 10 * time.Second
+)
 
 // A savedLogin is what chapd login keeps.
 type savedLogin struct {
@@ -67,6 +71,17 @@ func (l savedLogin) save() error {
 	return renameio.WriteFile(file, append(text, '\n'), 0o600, renameio.WithStaticPermissions(0o600))
 }
 
+// end has the login's own server end it, if it is a session. Any other token stays in force.
+func (l savedLogin) end(ctx context.Context) error {
+	if l.Token == "" {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, logoutLimit)
+	defer cancel()
+	person := client.Client{Server: l.Server, Token: l.Token}
+	return person.LogOut(ctx)
+}
+
 // personalCommands use the saved login. An agent's commands must never speak as the person who shares its account.
 var personalCommands = []string{
 	"inbox", "show", "approve", "reject", "override", "member", "group", "policy", "token", "erase",
@@ -103,18 +118,18 @@ func isGiven(command *kong.Context, flag, variable string) bool {
 type logoutCommand struct{}
 
 func (*logoutCommand) Run(ctx context.Context) error {
-	var failure error
-	if login, _ := readLogin(); login.Token != "" { // one that cannot be read is only removed
-		if err := (&client.Client{Server: login.Server, Token: login.Token}).LogOut(ctx); err != nil {
-			failure = fmt.Errorf("the login is forgotten here, but the server has not ended it: %w", err)
-		}
-	}
+	login, _ := readLogin() // one that cannot be read is only removed
+	failure := login.end(ctx)
 	file, err := loginPath()
-	if err == nil {
-		err = os.RemoveAll(file)
+	if err != nil {
+		return err
 	}
-	if err = cmp.Or(err, failure); err == nil {
-		tell("Signed out.")
+	if err := os.RemoveAll(file); err != nil {
+		return err
 	}
-	return err
+	if failure != nil {
+		return fmt.Errorf("the login is forgotten here, but the server has not ended it: %w", failure)
+	}
+	tell("Signed out.")
+	return nil
 }
