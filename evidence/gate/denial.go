@@ -1,6 +1,9 @@
 package gate
 
-import "fmt"
+import (
+	"errors"
+	"fmt"
+)
 
 // The reasons in receipts.
 const (
@@ -38,6 +41,14 @@ type Denial struct {
 
 func (d *Denial) Error() string { return "the call did not run: " + d.cause.Error() }
 func (d *Denial) Unwrap() error { return d.cause }
+
+// Explain words, for the agent, the [*Denial] or [*Pending] of a call that did not run.
+func Explain(err error) string {
+	if pending, ok := errors.AsType[*Pending](err); ok {
+		return pending.Error()
+	}
+	return "chapd gate: " + err.Error()
+}
 
 // denied returns a denial whose cause is formatted as by [fmt.Errorf].
 func denied(reason, format string, args ...any) *Denial {

@@ -86,11 +86,8 @@ func Answer(ctx context.Context, g *gate.Gate, e Event, w io.Writer) error {
 	if err == nil {
 		err = held.Resume(ctx, func(_ context.Context, grant gate.Grant) error { return allow(w, grant) })
 	}
-	if pending, ok := errors.AsType[*gate.Pending](err); ok {
-		return decision{Permission: "deny", Reason: pending.Error()}.write(w)
-	}
-	if denial, ok := errors.AsType[*gate.Denial](err); ok {
-		return decision{Permission: "deny", Reason: "chapd gate: " + denial.Error()}.write(w)
+	if errors.As(err, new(*gate.Pending)) || errors.As(err, new(*gate.Denial)) {
+		return decision{Permission: "deny", Reason: gate.Explain(err)}.write(w)
 	}
 	return err
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"github.com/sourcegraph/jsonrpc2"
 
 	"github.com/chapd/chapd/evidence/gate"
 	"github.com/chapd/chapd/log"
@@ -71,9 +72,8 @@ type toolCall struct {
 }
 
 var (
-	errCancelled = gate.ErrWithdrawn
-	errGaveUp    = errors.New("the client stopped waiting")
-	errNoAnswer  = fmt.Errorf("the MCP server did not answer: %w", gate.ErrOutcomeUnknown)
+	errGaveUp   = errors.New("the client stopped waiting")
+	errNoAnswer = fmt.Errorf("the MCP server did not answer: %w", gate.ErrOutcomeUnknown)
 )
 
 // An answerCache holds the latest approved calls' answers by task, for the equal calls that waited with them.
@@ -84,8 +84,9 @@ func newAnswerCache() *answerCache {
 	return cache
 }
 
-func (r *relay) newCall(id jsontext.Value, key jsonrpc.ID, params callParams, reply func([]byte)) *toolCall {
-	c := &toolCall{exchange: exchange{id: id, key: key, reply: reply}, params: params, answer: make(chan []byte, 1)}
+func (r *relay) newCall(id jsontext.Value, params callParams, reply func([]byte)) *toolCall {
+	c := &toolCall{params: params, answer: make(chan []byte, 1)}
+	c.exchange = exchange{id: id, key: requestKey(id), reply: reply}
 	c.ctx, c.stop = context.WithCancelCause(r.live)
 	c.answered = func(answer []byte) { c.answer <- answer }
 	return c
@@ -101,7 +102,7 @@ func (r *relay) startCall(req *jsonrpc.Request, e envelope, reply func([]byte)) 
 		return
 	}
 	decided := make(chan struct{})
-	c := r.newCall(e.ID, req.ID, params, reply)
+	c := r.newCall(e.ID, params, reply)
 	c.decided = sync.OnceFunc(func() { close(decided) })
 	if !r.register(&c.exchange) {
 		c.stop(nil)
@@ -126,7 +127,7 @@ func (r *relay) malformed(req *jsonrpc.Request, id jsontext.Value, params callPa
 	if !params.asksForTask() {
 		return notRun(id, denial)
 	}
-	t := r.newTask(explain(denial))
+	t := r.newTask(gate.Explain(denial))
 	defer t.end(notRun(id, denial))
 	return t.created(id)
 }
@@ -138,7 +139,7 @@ func (r *relay) runCall(c *toolCall) {
 	})
 	status := ""
 	if err != nil {
-		status = explain(err)
+		status = gate.Explain(err)
 	} else if held.TaskID != "" {
 		status = "waiting for a person to review task " + held.TaskID
 	}
@@ -169,7 +170,7 @@ func (r *relay) runCall(c *toolCall) {
 	case !ran:
 		r.finish(c, r.withoutRun(c, held.TaskID, err))
 	case answer == nil:
-		r.finish(c, failure(c.id, jsonrpc.CodeInternalError, err.Error()))
+		r.finish(c, failure(c.id, jsonrpc2.CodeInternalError, err.Error()))
 	default:
 		r.finish(c, answer)
 	}
@@ -232,7 +233,7 @@ func (r *relay) forward(c *toolCall, arguments jsontext.Value) ([]byte, error) {
 	}
 	params := c.params
 	params.Arguments = arguments
-	err := r.toServer.write(request(c.id, methodCall, params))
+	err := r.toServer.write(encode(envelope{Version: "2.0", ID: c.id, Method: new(methodCall), Params: encode(params)}))
 	c.decided()
 	if err != nil {
 		return nil, fmt.Errorf("the call was not sent: %w", err)
@@ -257,7 +258,7 @@ func (r *relay) finish(c *toolCall, answer []byte) {
 		delete(r.pending, c.key)
 	}
 	r.mu.Unlock()
-	if cause := context.Cause(c.ctx); errors.Is(cause, errCancelled) || errors.Is(cause, errGaveUp) {
+	if cause := context.Cause(c.ctx); errors.Is(cause, gate.ErrWithdrawn) || errors.Is(cause, errGaveUp) {
 		answer = nil
 	}
 	c.stop(nil)

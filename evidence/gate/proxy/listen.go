@@ -18,9 +18,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"github.com/sourcegraph/jsonrpc2"
 
 	"github.com/chapd/chapd/evidence/gate"
+	"github.com/chapd/chapd/internal/repeat"
 )
 
 const (
@@ -63,14 +64,11 @@ func (l *Listener) Serve(ctx context.Context, socket net.Listener) error {
 	server := &http.Server{Handler: http.HandlerFunc(l.handle), ReadHeaderTimeout: ioLimit, IdleTimeout: ioLimit}
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(socket) }()
+	go l.endIdle()
 	var err error
-	for err == nil && ctx.Err() == nil {
-		select {
-		case err = <-failed:
-		case <-ctx.Done():
-		case <-time.After(time.Minute):
-			l.endIdle()
-		}
+	select {
+	case err = <-failed:
+	case <-ctx.Done():
 	}
 	l.mu.Lock()
 	stop() // under the lock, so that no session starts after this
@@ -86,7 +84,7 @@ func (l *Listener) Serve(ctx context.Context, socket net.Listener) error {
 func refuse(w http.ResponseWriter, status int, message string) {
 	w.Header().Set("Content-Type", typeJSON)
 	w.WriteHeader(status)
-	_, _ = w.Write(failure(nil, jsonrpc.CodeInvalidRequest, message))
+	_, _ = w.Write(failure(nil, jsonrpc2.CodeInvalidRequest, message))
 }
 
 func (l *Listener) handle(w http.ResponseWriter, r *http.Request) {
@@ -205,12 +203,14 @@ func (l *Listener) makeRoom() bool {
 }
 
 func (l *Listener) endIdle() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, s := range l.sessions {
-		if s.open == 0 && time.Since(s.used) > idleLimit {
-			s.relay.hangUp(errHungUp)
+	for repeat.Sleep(l.ctx, time.Minute) {
+		l.mu.Lock()
+		for _, s := range l.sessions {
+			if s.open == 0 && time.Since(s.used) > idleLimit {
+				s.relay.hangUp(errHungUp)
+			}
 		}
+		l.mu.Unlock()
 	}
 }
 

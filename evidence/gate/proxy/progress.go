@@ -1,11 +1,14 @@
 package proxy
 
 import (
+	"context"
 	"sync"
 	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/chapd/chapd/internal/repeat"
 )
 
 const (
@@ -38,27 +41,23 @@ func (r *relay) startProgress(token jsontext.Value, message string) (stop, relea
 	if key == "" {
 		return func() {}, func() {}
 	}
-	p, done := new(progress), make(chan struct{})
+	p := new(progress)
 	r.progress.Store(key, p)
+	ctx, cancel := context.WithCancel(context.Background())
 	var ticking sync.WaitGroup
 	ticking.Go(func() {
-		for {
-			r.tellClient(request(nil, methodProgress, struct {
+		for more := true; more; more = repeat.Sleep(ctx, progressInterval) {
+			r.tellClient(request("", methodProgress, struct {
 				Token    jsontext.Value `json:"progressToken"`
 				Progress float64        `json:"progress"`
 				Message  string         `json:"message"`
 			}{token, p.raise(0), message}))
-			select {
-			case <-done:
-				return
-			case <-time.After(progressInterval):
-			}
 		}
 	})
-	stop = sync.OnceFunc(func() {
-		close(done)
+	stop = func() {
+		cancel()
 		ticking.Wait()
-	})
+	}
 	return stop, func() { r.progress.CompareAndDelete(key, p) }
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"github.com/sourcegraph/jsonrpc2"
 
 	"github.com/chapd/chapd/evidence/gate"
 )
@@ -139,7 +140,7 @@ func (r *relay) fromClient(line []byte, reply func([]byte)) {
 	messages, isBatch := split(line)
 	if len(messages) > maxBatch {
 		message := fmt.Sprintf("a batch may hold at most %d messages", maxBatch)
-		reply(failure(nil, jsonrpc.CodeInvalidRequest, message))
+		reply(failure(nil, jsonrpc2.CodeInvalidRequest, message))
 		return
 	}
 	if isBatch {
@@ -156,9 +157,9 @@ func (r *relay) dispatch(raw jsontext.Value, reply func([]byte)) {
 	req, _ := message.(*jsonrpc.Request)
 	switch {
 	case err != nil && !raw.IsValid(lax):
-		reply(failure(nil, jsonrpc.CodeParseError, "the line is not JSON"))
+		reply(failure(nil, jsonrpc2.CodeParseError, "the line is not JSON"))
 	case err != nil:
-		reply(failure(e.ID, jsonrpc.CodeInvalidRequest, "not a JSON-RPC 2.0 message"))
+		reply(failure(e.ID, jsonrpc2.CodeInvalidRequest, "not a JSON-RPC 2.0 message"))
 	case req != nil && mayBeCall(req.Method):
 		r.startCall(req, e, reply)
 	case req != nil && req.IsCall() && isOwnTask(req.Method, e.Params):
@@ -210,7 +211,7 @@ func (r *relay) register(x *exchange) bool {
 	}
 	r.mu.Unlock()
 	if taken {
-		x.reply(failure(x.id, jsonrpc.CodeInvalidRequest, "a request with this id is still in progress"))
+		x.reply(failure(x.id, jsonrpc2.CodeInvalidRequest, "a request with this id is still in progress"))
 	}
 	return !taken
 }
@@ -224,7 +225,7 @@ func cancellation(params jsontext.Value) (jsonrpc.ID, error) {
 	if clientTimeout.MatchString(text(params, "reason")) {
 		return key, errGaveUp
 	}
-	return key, errCancelled
+	return key, gate.ErrWithdrawn
 }
 
 func requestKey(id jsontext.Value) jsonrpc.ID {
@@ -267,16 +268,12 @@ func (r *relay) cancel(key jsonrpc.ID, cause error) bool {
 func (r *relay) fromServer(line []byte) {
 	messages, _ := split(line)
 	for _, raw := range messages {
-		var e struct {
-			Version string  `json:"jsonrpc"`
-			ID      any     `json:"id"`
-			Method  *string `json:"method"`
-		}
+		var e envelope
 		if json.Unmarshal(raw, &e, lax) != nil || e.Version == "" {
 			slog.Warn("the MCP server wrote a line that is not JSON-RPC", "line", fmt.Sprintf("%.200s", []byte(raw)))
 			continue
 		}
-		key, _ := jsonrpc.MakeID(e.ID)
+		key := requestKey(e.ID)
 		r.mu.Lock()
 		x := r.pending[key]
 		isAnswer := e.Method == nil && x != nil && x.sent

@@ -37,14 +37,6 @@ func outcomeOf(answer []byte) error {
 	return nil
 }
 
-// explain words why a call did not run.
-func explain(err error) string {
-	if pending, ok := errors.AsType[*gate.Pending](err); ok {
-		return pending.Error()
-	}
-	return "chapd gate: " + err.Error()
-}
-
 // notRun answers with a tool error, which clients show to the model, and not
 // with a protocol error, which many keep from it.
 func notRun(id jsontext.Value, err error) []byte {
@@ -52,7 +44,7 @@ func notRun(id jsontext.Value, err error) []byte {
 		Content []mcp.Content `json:"content"`
 		IsError bool          `json:"isError"`
 		Type    string        `json:"resultType"`
-	}{[]mcp.Content{&mcp.TextContent{Text: explain(err)}}, true, resultComplete})
+	}{[]mcp.Content{&mcp.TextContent{Text: gate.Explain(err)}}, true, resultComplete})
 }
 
 // An edit is a reviewer's change to a call, of which the agent must be told.

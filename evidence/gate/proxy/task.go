@@ -7,8 +7,9 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
-	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"github.com/sourcegraph/jsonrpc2"
 
+	"github.com/chapd/chapd/evidence/gate"
 	"github.com/chapd/chapd/log"
 )
 
@@ -29,7 +30,7 @@ const (
 // or whose tool has no tasks. It lasts as long as the session, and its review for longer.
 type task struct {
 	// call is the id under which the proxy sends the call, and keeps it in relay.pending.
-	call jsonrpc.ID
+	call string
 
 	mu      sync.Mutex
 	view    taskView
@@ -47,16 +48,12 @@ type taskView struct {
 	PollInterval int64  `json:"pollInterval"`
 }
 
-func ownID() (jsontext.Value, jsonrpc.ID) {
-	id := ownPrefix + rand.Text()
-	key, _ := jsonrpc.MakeID(id)
-	return encode(id), key
-}
+func ownID() string { return ownPrefix + rand.Text() }
 
 func (r *relay) newTask(message string) *task {
 	now := log.FormatTime(time.Now())
 	t := &task{view: taskView{
-		ID: ownPrefix + rand.Text(), Status: statusWorking, Message: message,
+		ID: ownID(), Status: statusWorking, Message: message,
 		CreatedAt: now, UpdatedAt: now, PollInterval: pollInterval.Milliseconds(),
 	}}
 	r.tasks.Add(t.view.ID, t)
@@ -88,7 +85,7 @@ func (t *task) end(answer []byte) {
 	status, message := statusCompleted, ""
 	switch {
 	case answer == nil:
-		status, answer = statusCancelled, failure(nil, jsonrpc.CodeInvalidParams, "the task was cancelled")
+		status, answer = statusCancelled, failure(nil, jsonrpc2.CodeInvalidParams, "the task was cancelled")
 	case get(answer, "result").Kind() != '{':
 		status, message = statusFailed, text(answer, "error", "message")
 	}
@@ -133,20 +130,20 @@ func (r *relay) answerForTask(e envelope, reply func([]byte)) {
 	t, found := r.tasks.Get(text(e.Params, "taskId"))
 	switch method := *e.Method; {
 	case !found:
-		reply(failure(e.ID, jsonrpc.CodeInvalidParams,
+		reply(failure(e.ID, jsonrpc2.CodeInvalidParams,
 			"this session has no such task: make the same call again, which joins its review"))
 	case method == "tasks/get":
 		reply(success(e.ID, t.snapshot()))
 	case method == "tasks/result":
 		t.sendResult(e.ID, reply)
 	case method != "tasks/cancel":
-		reply(failure(e.ID, jsonrpc.CodeMethodNotFound, "the gate's tasks do not have this method"))
+		reply(failure(e.ID, jsonrpc2.CodeMethodNotFound, "the gate's tasks do not have this method"))
 	case t.snapshot().Status != statusWorking:
-		reply(failure(e.ID, jsonrpc.CodeInvalidParams, "the task has ended"))
+		reply(failure(e.ID, jsonrpc2.CodeInvalidParams, "the task has ended"))
 	default:
 		t.end(nil)
-		if r.cancel(t.call, errCancelled) {
-			_ = r.toServer.write(request(nil, methodCancelled, map[string]any{"requestId": t.call.Raw()}))
+		if r.cancel(requestKey(encode(t.call)), gate.ErrWithdrawn) {
+			_ = r.toServer.write(request("", methodCancelled, map[string]string{"requestId": t.call}))
 		}
 		reply(success(e.ID, t.snapshot()))
 	}
@@ -154,10 +151,9 @@ func (r *relay) answerForTask(e envelope, reply func([]byte)) {
 
 // becomeTask answers a call with a task, and returns the call that goes on in its place.
 func (r *relay) becomeTask(c *toolCall, message string) *toolCall {
-	id, key := ownID()
 	t := r.newTask(message)
-	t.call = key
-	inner := r.newCall(id, key, c.params, t.end)
+	t.call = ownID()
+	inner := r.newCall(encode(t.call), c.params, t.end)
 	inner.task, inner.decided = t, c.decided
 	if r.catalog.tool(c.params.Name).lacksTasks {
 		inner.params.Task = nil
@@ -166,7 +162,7 @@ func (r *relay) becomeTask(c *toolCall, message string) *toolCall {
 	cancelled := r.pending[c.key] != &c.exchange
 	if !cancelled {
 		delete(r.pending, c.key)
-		r.pending[key] = &inner.exchange
+		r.pending[inner.key] = &inner.exchange
 	}
 	r.mu.Unlock()
 	if cancelled {
@@ -185,21 +181,23 @@ func (r *relay) followTask(c *toolCall, taskID jsontext.Value) ([]byte, error) {
 	r.mu.Lock()
 	r.pending[c.key] = &c.exchange // so that tasks/cancel finds it
 	r.mu.Unlock()
-	id, key := ownID()
-	result := make(chan []byte, 1)
-	r.register(&exchange{id: id, key: key, sent: true, answered: func(answer []byte) { result <- answer }})
 	if c.task.snapshot().Status == statusWorking {
-		_ = r.toServer.write(request(id, "tasks/result", params))
 		select {
-		case answer := <-result:
+		case answer := <-r.ask("tasks/result", params):
 			return answer, nil
 		case <-r.serverGone:
 			return nil, errNoAnswer
 		case <-c.answer:
 		}
 	}
-	id, key = ownID()
-	r.register(&exchange{id: id, key: key, sent: true, answered: func([]byte) {}})
-	_ = r.toServer.write(request(id, "tasks/cancel", params))
+	r.ask("tasks/cancel", params)
 	return nil, errNoAnswer
+}
+
+// ask sends the server a request of the proxy's own, whose answer the client does not see.
+func (r *relay) ask(method string, params any) <-chan []byte {
+	id, answer := ownID(), make(chan []byte, 1)
+	r.register(&exchange{key: requestKey(encode(id)), sent: true, answered: func(a []byte) { answer <- a }})
+	_ = r.toServer.write(request(id, method, params))
+	return answer
 }

@@ -21,7 +21,7 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
-	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"github.com/sourcegraph/jsonrpc2"
 
 	"github.com/chapd/chapd/internal/repeat"
 )
@@ -118,21 +118,22 @@ func (u *upstream) Close() error {
 	u.requests.Wait()
 	u.stop()
 	if session != "" {
-		ctx, cancel := context.WithTimeout(context.Background(), killLimit/2)
-		defer cancel()
-		if response, err := u.do(ctx, http.MethodDelete, nil, ""); err == nil {
-			_ = response.Body.Close()
-		}
+		u.tell(context.Background(), killLimit/2, http.MethodDelete, nil)
 	}
 	return u.output.Close()
 }
 
-func (u *upstream) notify(message []byte) {
-	ctx, cancel := context.WithTimeout(u.ctx, acceptLimit)
+// tell sends a request whose answer is of no use.
+func (u *upstream) tell(ctx context.Context, limit time.Duration, method string, message []byte) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	if response, err := u.do(ctx, http.MethodPost, message, ""); err == nil {
+	if response, err := u.do(ctx, method, message, ""); err == nil {
 		_ = response.Body.Close()
 	}
+}
+
+func (u *upstream) notify(message []byte) {
+	u.tell(u.ctx, acceptLimit, http.MethodPost, message)
 	switch text(message, "method") {
 	case methodInitialized:
 		go u.listen()
@@ -169,7 +170,7 @@ func (u *upstream) request(id jsontext.Value, message []byte) {
 	u.abort.Delete(tokenKey(id))
 	if ctx.Err() == nil {
 		err = cmp.Or(err, errors.New("its answer ended early"))
-		answer := failure(id, jsonrpc.CodeInternalError, "the MCP server did not answer: "+err.Error())
+		answer := failure(id, jsonrpc2.CodeInternalError, "the MCP server did not answer: "+err.Error())
 		if !refused {
 			answer = set(answer, encode(lostAnswer), "error", "data")
 		}
@@ -211,7 +212,7 @@ func (u *upstream) renew(ctx context.Context, lost string) bool {
 	if err != nil || s.read(response) != nil || !s.answered {
 		return false
 	}
-	u.notify(request(nil, methodInitialized, struct{}{}))
+	u.notify(request("", methodInitialized, struct{}{}))
 	return true
 }
 
@@ -219,22 +220,18 @@ func (u *upstream) renew(ctx context.Context, lost string) bool {
 func (u *upstream) listen() {
 	s := &stream{upstream: u}
 	for failures := 0; failures < maxReconnects; failures++ {
-		if err := s.resume(u.ctx); err == nil {
+		switch err := s.resume(u.ctx); {
+		case err == nil:
 			failures = 0
-		} else if status, ok := errors.AsType[statusError](err); ok && status == http.StatusMethodNotAllowed {
+		case errors.Is(err, statusError(http.StatusMethodNotAllowed)):
 			return
-		} else if errors.Is(err, errSessionLost) {
+		case errors.Is(err, errSessionLost):
 			return // the next session has a stream of its own
 		}
 		if !s.pause(u.ctx) {
 			return
 		}
 	}
-}
-
-// pause waits for as long as the server has asked, and returns false if ctx ends first.
-func (s *stream) pause(ctx context.Context) bool {
-	return repeat.Sleep(ctx, cmp.Or(s.retry, reconnectPause))
 }
 
 func (u *upstream) do(ctx context.Context, method string, message []byte, lastEvent string) (*http.Response, error) {
@@ -322,6 +319,11 @@ type stream struct {
 	answered  bool
 	lastEvent string
 	retry     time.Duration
+}
+
+// pause waits for as long as the server has asked, and returns false if ctx ends first.
+func (s *stream) pause(ctx context.Context) bool {
+	return repeat.Sleep(ctx, cmp.Or(s.retry, reconnectPause))
 }
 
 func (s *stream) resume(ctx context.Context) error {

@@ -11,6 +11,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"github.com/sourcegraph/jsonrpc2"
 )
 
 const (
@@ -59,8 +60,8 @@ func (l *lineWriter) write(message []byte) error {
 	return err
 }
 
-// An envelope is a JSON-RPC message whose id is kept as it was written. The SDK
-// would round one above 2^53.
+// An envelope is a message that is forwarded, or that answers a peer. Package jsonrpc2 cannot write
+// those: it has no id that is null, negative or fractional, and it respells strings and reorders members.
 type envelope struct {
 	Version string         `json:"jsonrpc"`
 	ID      jsontext.Value `json:"id,omitzero"`
@@ -95,8 +96,11 @@ func encode(value any) []byte {
 	return data
 }
 
-func request(id jsontext.Value, method string, params any) []byte {
-	return encode(envelope{Version: "2.0", ID: id, Method: &method, Params: encode(params)})
+// request returns a request of the proxy's own. With an empty id it is a notification.
+func request(id, method string, params any) []byte {
+	r := jsonrpc2.Request{ID: jsonrpc2.ID{Str: id, IsString: true}, Notif: id == "", Method: method}
+	_ = r.SetParams(jsontext.Value(encode(params))) // it is JSON already
+	return encode(r)
 }
 
 func success(id jsontext.Value, result any) []byte {
@@ -107,10 +111,8 @@ func failure(id jsontext.Value, code int64, message string) []byte {
 	if kind := id.Kind(); kind != '"' && kind != '0' {
 		id = jsontext.Value("null")
 	}
-	return encode(envelope{Version: "2.0", ID: id, Error: encode(struct {
-		Code    int64  `json:"code"`
-		Message string `json:"message"`
-	}{code, "chapd gate: " + message})})
+	refusal := jsonrpc2.Error{Code: code, Message: "chapd gate: " + message}
+	return encode(envelope{Version: "2.0", ID: id, Error: encode(refusal)})
 }
 
 // A batch gathers the answers to the requests of one JSON-RPC batch.
