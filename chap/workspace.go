@@ -71,6 +71,14 @@ func (d *Descriptor) HasMember(uri string) bool {
 	return slices.ContainsFunc(d.Members, func(m MemberView) bool { return m.URI == uri })
 }
 
+// HasGroup reports whether a group exists.
+func (d *Descriptor) HasGroup(uri string) bool {
+	return slices.ContainsFunc(d.Groups, func(g GroupView) bool { return g.Group == uri })
+}
+
+// ReviewsByMode reports whether the workspace itself chooses who reviews each task.
+func (d *Descriptor) ReviewsByMode() bool { return d.Mode == "trial" && d.Advertises("modes") }
+
 // HasPolicy reports whether the workspace has a policy.
 func (d *Descriptor) HasPolicy() bool { return d.Policy.Kind() == '{' }
 

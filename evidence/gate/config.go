@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/chapd/chapd/chap"
@@ -131,4 +130,4 @@ func (c *Config) people(workspace *chap.Descriptor) []string {
 	return slices.Compact(uris)
 }
 
-func isGroup(uri string) bool { return strings.HasPrefix(uri, "group:") && uri != "group:" }
+func isGroup(uri string) bool { return chap.IsGroup(uri) && uri != "group:" }

@@ -79,7 +79,7 @@ func (c *Config) applyEdit(draft *action, diff []byte) (*action, error) {
 		return nil, err
 	}
 	if permitted, err := c.Policy.permits(c.Client.As, edited, true); !permitted {
-		return nil, cmp.Or(err, errors.New("the policy does not permit it"))
+		return nil, cmp.Or(err, errNotPermitted)
 	}
 	return edited, nil
 }

@@ -133,31 +133,11 @@ func (g *Gate) Run(ctx context.Context, call Call, tool Tool) error {
 	return h.Await(ctx, tool)
 }
 
-// judge returns the policy's verdict, and with Deny its reason.
-func (g *Gate) judge(a *action) (Verdict, *Denial) {
-	switch verdict, err := g.config.Policy.judge(g.config.Client.As, a); {
-	case err != nil:
-		return Deny, &Denial{Reason: reasonPolicyError, cause: err}
-	case verdict == Deny:
-		return Deny, denied(reasonPolicyBlock, "the policy does not permit it")
-	default:
-		return verdict, nil
-	}
-}
-
 // Deny records the denial of a call that is too malformed to give to [Gate.Run],
 // and returns it as a [*Denial].
 func (g *Gate) Deny(tool string, cause error) error {
 	a := &action{tool: cmp.Or(tool[:min(len(tool), maxToolName)], "(none)")}
 	return g.deny(a, &Denial{Reason: reasonMalformed, cause: cause})
-}
-
-func (g *Gate) allow(a *action, reason string) (head log.Hash, _ *Denial) {
-	head, err := g.receipt(a, true, reason)
-	if err != nil {
-		return head, noEvidence(err)
-	}
-	return head, nil
 }
 
 func (g *Gate) deny(a *action, denial *Denial) error {

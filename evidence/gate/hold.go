@@ -44,13 +44,15 @@ func (g *Gate) Hold(ctx context.Context, call Call) (*Held, error) {
 		return nil, g.Deny(call.Tool, err)
 	}
 	h := &Held{gate: g, call: call, action: a, since: time.Now()}
-	switch verdict, denial := g.judge(a); verdict {
-	case Permit:
-		return h, nil
-	case Deny:
-		return nil, g.deny(a, denial)
-	}
 	c := &g.config
+	switch verdict, err := c.Policy.judge(c.Client.As, a); {
+	case err != nil:
+		return nil, g.deny(a, &Denial{Reason: reasonPolicyError, cause: err})
+	case verdict == Deny:
+		return nil, g.deny(a, &Denial{Reason: reasonPolicyBlock, cause: errNotPermitted})
+	case verdict == Permit:
+		return h, nil
+	}
 	h.key = hash(c.Client.Workspace, c.Client.As, c.Target, call.Dir, string(a.canonical),
 		strings.Join(c.Reviewers, " "), string(c.Rule))
 	call.tell("")
@@ -161,12 +163,10 @@ func (h *Held) openAfter(ctx context.Context, workspace *chap.Descriptor, previo
 		ID       string `json:"task_id"`
 		Replayed bool   `json:"replayed"`
 	}
-	err := c.Client.Write(ctx, "task.create", struct {
-		Kind     string    `json:"kind"`
-		Input    taskInput `json:"input"`
-		Assignee string    `json:"assignee"`
-		Key      string    `json:"idempotency_key"`
-	}{h.action.tool, input, c.Client.As, h.idempotencyKey("create", previous)}, &created)
+	err := c.Client.Write(ctx, "task.create", map[string]any{
+		"kind": h.action.tool, "input": input, "assignee": c.Client.As,
+		"idempotency_key": h.idempotencyKey("create", previous),
+	}, &created)
 	if err != nil {
 		return "", false, err
 	}
@@ -181,12 +181,11 @@ func (h *Held) openAfter(ctx context.Context, workspace *chap.Descriptor, previo
 			return id, task.Review != nil && (task.Undecided() || unspent), nil
 		}
 	}
-	if reviewsByMode(workspace) {
-		return id, true, c.Client.Write(ctx, "task.complete", struct {
-			TaskID string         `json:"task_id"`
-			Output jsontext.Value `json:"output"`
-			Key    string         `json:"idempotency_key"`
-		}{id, h.action.canonical, h.idempotencyKey("complete", id)}, nil)
+	if workspace.ReviewsByMode() {
+		return id, true, c.Client.Write(ctx, "task.complete", map[string]any{
+			"task_id": id, "output": jsontext.Value(h.action.canonical),
+			"idempotency_key": h.idempotencyKey("complete", id),
+		}, nil)
 	}
 	return id, true, h.request(ctx, id, 1, time.Now().Add(c.Timeout))
 }
@@ -230,12 +229,4 @@ func (h *Held) lapsed(task *chap.TaskView) bool {
 	return err != nil || h.since.Sub(approved) > h.gate.config.Timeout
 }
 
-// reviewsByMode reports whether the workspace itself chooses who reviews each task.
-func reviewsByMode(workspace *chap.Descriptor) bool {
-	return workspace.Mode == "trial" && workspace.Advertises("modes")
-}
-
-func isRefusal(err error) bool {
-	_, refused := errors.AsType[*client.Refusal](err)
-	return refused
-}
+func isRefusal(err error) bool { return errors.As(err, new(*client.Refusal)) }

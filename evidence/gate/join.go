@@ -50,8 +50,7 @@ func (c *Config) warnOfMismatch(workspace *chap.Descriptor) {
 		members[member.URI] = member
 	}
 	for _, uri := range c.Reviewers {
-		named := func(group chap.GroupView) bool { return group.Group == uri }
-		if isGroup(uri) && !slices.ContainsFunc(workspace.Groups, named) {
+		if isGroup(uri) && !workspace.HasGroup(uri) {
 			logger.Warn("the workspace has no such group, so no held call can run: see chapd group set",
 				"reviewer", uri)
 		}

@@ -2,6 +2,7 @@ package gate
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -20,6 +21,8 @@ const (
 	maxPolicyBytes = 1 << 20
 	toolType       = "Tool"
 )
+
+var errNotPermitted = errors.New("the policy does not permit it")
 
 // A Policy is a set of Cedar policies. Its request has the principal
 // Agent::"<uri>", the action Action::"call" and the resource Tool::"<name>".

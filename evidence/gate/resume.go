@@ -78,8 +78,8 @@ func (h *Held) pendingReceipt(ctx context.Context, err error) error {
 func (h *Held) resume(ctx context.Context, limit time.Duration, tool Tool) error {
 	g := h.gate
 	if h.TaskID == "" {
-		if _, denial := g.allow(h.action, reasonPermitted); denial != nil {
-			return denial
+		if _, err := g.receipt(h.action, true, reasonPermitted); err != nil {
+			return noEvidence(err)
 		}
 		return tool(ctx, Grant{Arguments: h.action.arguments})
 	}
@@ -100,6 +100,9 @@ func (h *Held) resume(ctx context.Context, limit time.Duration, tool Tool) error
 	defer stop()
 	for ctx.Err() == nil {
 		spent, err := h.try(ctx, waiting)
+		if isPermanent(err) {
+			err = denied(reasonUnavailable, "reading task %s: %w", h.TaskID, err)
+		}
 		if denial, ok := errors.AsType[*Denial](err); ok {
 			return h.deny(denial)
 		} else if err == nil {
@@ -119,7 +122,7 @@ func (h *Held) try(ctx, waiting context.Context) (*spending, error) {
 	if client.HasStatus(err, http.StatusNotFound) {
 		return nil, ended(reasonUnavailable, "the coordinator no longer has its review, task %s", h.TaskID)
 	} else if err != nil {
-		return nil, h.unlessTransient(err)
+		return nil, err
 	}
 	switch {
 	case task.Review != nil && task.Review.Outcome == chap.ReviewExpired:
@@ -136,7 +139,7 @@ func (h *Held) try(ctx, waiting context.Context) (*spending, error) {
 	}
 	approved, err := h.confirm(ctx, task)
 	if err != nil {
-		return nil, h.unlessTransient(err)
+		return nil, err
 	}
 	return h.spend(ctx, waiting, approved)
 }
@@ -173,16 +176,9 @@ func (h *Held) deadline(task *chap.TaskView) time.Time {
 	return h.since.Add(h.gate.config.Timeout)
 }
 
-// unlessTransient makes a denial of an error that waiting will not cure, such as a revoked token.
-func (h *Held) unlessTransient(err error) error {
-	if isPermanent(err) {
-		return denied(reasonUnavailable, "reading task %s: %w", h.TaskID, err)
-	}
-	return err
-}
-
+// isPermanent reports an error that waiting will not cure, such as a revoked token.
 func isPermanent(err error) bool {
-	if _, isDenial := errors.AsType[*Denial](err); isDenial {
+	if errors.As(err, new(*Denial)) {
 		return false // it says so itself
 	}
 	if failure, ok := errors.AsType[*client.HTTPError](err); ok {

@@ -107,9 +107,9 @@ func (s *spending) claimAndRecord(ctx context.Context, key string) error {
 	if s.approved.edited {
 		reason = reasonEdited
 	}
-	head, denial := g.allow(s.approved.action, reason)
-	if denial != nil {
-		return denial
+	head, err := g.receipt(s.approved.action, true, reason)
+	if err != nil {
+		return noEvidence(err)
 	}
 	record, err := g.signRecord(reference, g.receipts.Reference(head))
 	if err == nil {
@@ -131,11 +131,9 @@ func (s *spending) claim(ctx context.Context, key string) (log.Reference, error)
 	var result struct {
 		Reference log.Reference `json:"reference"`
 	}
-	err := s.gate.config.Client.Write(ctx, "approval.claim", struct {
-		TaskID string   `json:"task_id"`
-		Digest log.Hash `json:"action_digest"`
-		Key    string   `json:"idempotency_key"`
-	}{s.TaskID, log.Digest(s.approved.action.canonical), key}, &result)
+	err := s.gate.config.Client.Write(ctx, "approval.claim", map[string]any{
+		"task_id": s.TaskID, "action_digest": log.Digest(s.approved.action.canonical), "idempotency_key": key,
+	}, &result)
 	claimed := result.Reference
 	if isPermanent(err) {
 		denial := denied(reasonUnclaimed, "the approval of task %s could not be claimed: %w", s.TaskID, err)
@@ -226,10 +224,7 @@ func (g *Gate) publishAbandoned() {
 
 func (g *Gate) report(taskID, outcome string) {
 	g.send("report the outcome", taskID, func(ctx context.Context) error {
-		return g.config.Client.Write(ctx, "approval.report", struct {
-			TaskID  string `json:"task_id"`
-			Outcome string `json:"outcome"`
-		}{taskID, outcome}, nil)
+		return g.config.Client.Write(ctx, "approval.report", map[string]any{"task_id": taskID, "outcome": outcome}, nil)
 	})
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/chapd/chapd/chap"
 	"github.com/chapd/chapd/log/number"
 )
 
@@ -40,11 +41,11 @@ func Guard[A, R any](ctx context.Context, c *Client, d Draft, arguments A, fn fu
 	if err := c.Claim(ctx, approval); err != nil {
 		return none, err
 	}
-	outcome := "failed"
+	outcome := chap.OutcomeFailed
 	defer func() { c.reportOutcome(ctx, approval.TaskID, outcome) }()
 	result, err := fn(ctx, *approved)
 	if err == nil {
-		outcome = "succeeded"
+		outcome = chap.OutcomeSucceeded
 	}
 	return result, err
 }

@@ -103,11 +103,9 @@ func (c *Client) task(ctx context.Context, id, query string) (*chap.TaskView, er
 // Wait returns a task once its review's outcome is not pending. It waits through
 // restarts of the server, until ctx ends.
 func (c *Client) Wait(ctx context.Context, id string) (task *chap.TaskView, err error) {
+	await := func(ctx context.Context) (*chap.TaskView, error) { return c.task(ctx, id, "?wait=30s") }
 	for err == nil && (task == nil || task.Undecided()) {
-		err = Retry(ctx, func(ctx context.Context) (err error) {
-			task, err = c.task(ctx, id, "?wait=30s")
-			return err
-		})
+		task, err = persist(ctx, forever, await)
 	}
 	return task, err
 }
@@ -128,10 +126,8 @@ func pages[T any](ctx context.Context, c *Client, path string, query url.Values)
 		query := maps.Clone(query)
 		for cursor, limit := query.Get("cursor"), firstContact; ; limit = restartLimit {
 			query.Set("cursor", cursor)
-			var p *page[T]
-			err := retry(ctx, limit, func(ctx context.Context) (err error) {
-				p, err = fetch[page[T]](ctx, c, http.MethodGet, path+"?"+query.Encode(), nil)
-				return err
+			p, err := persist(ctx, limit, func(ctx context.Context) (*page[T], error) {
+				return fetch[page[T]](ctx, c, http.MethodGet, path+"?"+query.Encode(), nil)
 			})
 			if err != nil {
 				yield(*new(T), err)

@@ -46,6 +46,16 @@ func Retry(ctx context.Context, attempt func(context.Context) error) error {
 	return retry(ctx, forever, attempt)
 }
 
+// persist is retry for an attempt that returns a value.
+func persist[T any](ctx context.Context, limit time.Duration, attempt func(context.Context) (T, error)) (T, error) {
+	var value T
+	err := retry(ctx, limit, func(ctx context.Context) (err error) {
+		value, err = attempt(ctx)
+		return err
+	})
+	return value, err
+}
+
 // retry repeats attempt while it fails in a transient way, for up to limit.
 func retry(ctx context.Context, limit time.Duration, attempt func(context.Context) error) error {
 	pauses := &backoff.ExponentialBackOff{

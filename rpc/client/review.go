@@ -32,27 +32,20 @@ const (
 // Join makes the client's participant a member, with its key, unless it is one
 // already, and returns the workspace's descriptor. Like any first join, it
 // creates a workspace that does not exist.
-func (c *Client) Join(ctx context.Context) (workspace *chap.Descriptor, err error) {
+func (c *Client) Join(ctx context.Context) (*chap.Descriptor, error) {
 	if _, err := c.join(ctx, true); err != nil {
 		return nil, err
 	}
-	err = retry(ctx, restartLimit, func(ctx context.Context) (err error) {
-		workspace, err = c.Describe(ctx)
-		return err
-	})
-	return workspace, err
+	return persist(ctx, restartLimit, c.Describe)
 }
 
 // join returns a descriptor without the other members.
-func (c *Client) join(ctx context.Context, mayCreate bool) (workspace *chap.Descriptor, _ error) {
+func (c *Client) join(ctx context.Context, mayCreate bool) (*chap.Descriptor, error) {
 	if err := chap.CheckParticipant(c.As); err != nil {
 		return nil, errors.New(`a participant's URI is needed, such as "agent:refund-bot" or "human:ann@example.org"`)
 	}
-	describe := func(ctx context.Context) (err error) {
-		workspace, err = c.DescribeFor(ctx, c.As)
-		return err
-	}
-	err := retry(ctx, firstContact, describe)
+	describe := func(ctx context.Context) (*chap.Descriptor, error) { return c.DescribeFor(ctx, c.As) }
+	workspace, err := persist(ctx, firstContact, describe)
 	switch missing := HasStatus(err, http.StatusNotFound); {
 	case missing && !mayCreate:
 		return nil, fmt.Errorf("workspace %q does not exist: check its name, or start it with chapd init", c.Workspace)
@@ -71,8 +64,7 @@ func (c *Client) join(ctx context.Context, mayCreate bool) (workspace *chap.Desc
 	if err := c.Write(ctx, "participant.join", params, nil); err != nil {
 		return nil, err
 	}
-	err = retry(ctx, restartLimit, describe)
-	return workspace, err
+	return persist(ctx, restartLimit, describe)
 }
 
 // A Draft is work that needs a person's approval.
@@ -117,7 +109,7 @@ func (c *Client) Submit(ctx context.Context, d Draft) (taskID string, _ error) {
 	if d.Revises != "" {
 		return d.Revises, c.revise(ctx, d.Revises, content, key)
 	}
-	byMode, byPolicy := reviewsByMode(workspace), workspace.Policy.Kind() == '{'
+	byMode, byPolicy := workspace.ReviewsByMode(), workspace.HasPolicy()
 	required := byMode || (!byPolicy && len(d.Reviewers) == 0 && d.Rule == "" && d.Deadline.IsZero())
 	if !byPolicy && (len(d.Reviewers) == 0 || byMode) {
 		if d.Reviewers, err = c.otherPeople(ctx); err != nil {
@@ -130,7 +122,9 @@ func (c *Client) Submit(ctx context.Context, d Draft) (taskID string, _ error) {
 			return "", err
 		}
 	}
-	var task taskRef
+	var task struct {
+		ID string `json:"task_id"`
+	}
 	err = c.Write(ctx, "task.create", object{
 		"kind": cmp.Or(d.Kind, "draft"), "input": input, "assignee": c.As, "review_required": required,
 		"idempotency_key": "create:" + key,
@@ -143,7 +137,7 @@ func (c *Client) Submit(ctx context.Context, d Draft) (taskID string, _ error) {
 	} else {
 		err = c.request(ctx, task.ID, &d, content, "open:"+key)
 	}
-	if _, refused := errors.AsType[*Refusal](err); refused && d.Key != "" {
+	if errors.As(err, new(*Refusal)) && d.Key != "" {
 		err = c.rejoin(ctx, task.ID, content, err)
 	}
 	return task.ID, err
@@ -192,13 +186,13 @@ func wrap(value any) (jsontext.Value, error) {
 
 func (c *Client) request(ctx context.Context, id string, d *Draft, content jsontext.Value, key string) error {
 	return c.Write(ctx, "review.request", struct {
-		taskRef
+		TaskID   string         `json:"task_id"`
 		Artefact jsontext.Value `json:"artefact"`
 		To       []string       `json:"to,omitempty"`
 		Rule     chap.Rule      `json:"rule,omitzero"`
 		Deadline time.Time      `json:"deadline,omitzero"`
 		Key      string         `json:"idempotency_key"`
-	}{taskRef{id}, content, d.Reviewers, d.Rule, d.Deadline, key}, nil)
+	}{id, content, d.Reviewers, d.Rule, d.Deadline, key}, nil)
 }
 
 // rejoin takes up the review that an earlier call with the same key opened. The server
@@ -217,12 +211,8 @@ func (c *Client) rejoin(ctx context.Context, id string, content jsontext.Value, 
 }
 
 // awaitTask is [Client.Task] through a restart of the server.
-func (c *Client) awaitTask(ctx context.Context, id string) (task *chap.TaskView, err error) {
-	err = retry(ctx, restartLimit, func(ctx context.Context) (err error) {
-		task, err = c.Task(ctx, id)
-		return err
-	})
-	return task, err
+func (c *Client) awaitTask(ctx context.Context, id string) (*chap.TaskView, error) {
+	return persist(ctx, restartLimit, func(ctx context.Context) (*chap.TaskView, error) { return c.Task(ctx, id) })
 }
 
 // checkReviewers fails before there is a task, which a refused request for
@@ -232,8 +222,7 @@ func (d *Draft) checkReviewers(workspace *chap.Descriptor) error {
 		return fmt.Errorf("nobody could review this draft: name a reviewer, or add a person to %q", workspace.ID)
 	}
 	for _, uri := range d.Reviewers {
-		exists := slices.ContainsFunc(workspace.Groups, func(g chap.GroupView) bool { return g.Group == uri })
-		if strings.HasPrefix(uri, "group:") && !exists && workspace.Rules > 1 {
+		if chap.IsGroup(uri) && !workspace.HasGroup(uri) && workspace.Rules > 1 {
 			return &Refusal{Code: jsonrpc2.CodeInvalidParams, Message: uri + " does not exist: see chapd group list"}
 		}
 	}
@@ -243,11 +232,6 @@ func (d *Draft) checkReviewers(workspace *chap.Descriptor) error {
 		return fmt.Errorf("rule %s needs more reviewers than %q", rule, d.Reviewers)
 	}
 	return nil
-}
-
-// reviewsByMode reports whether the workspace itself chooses who reviews each task.
-func reviewsByMode(workspace *chap.Descriptor) bool {
-	return workspace.Mode == "trial" && workspace.Advertises("modes")
 }
 
 func (c *Client) otherPeople(ctx context.Context) (uris []string, _ error) {
@@ -260,10 +244,6 @@ func (c *Client) otherPeople(ctx context.Context) (uris []string, _ error) {
 		}
 	}
 	return uris, nil
-}
-
-type taskRef struct {
-	ID string `json:"task_id"`
 }
 
 // revise opens another round. Sent to a task that never had one, task.complete
@@ -290,10 +270,7 @@ func (c *Client) complete(ctx context.Context, id string, output jsontext.Value,
 
 // Withdraw takes the client's draft out of review.
 func (c *Client) Withdraw(ctx context.Context, taskID string) error {
-	return c.Write(ctx, "task.update", struct {
-		taskRef
-		State string `json:"state"`
-	}{taskRef{taskID}, chap.StateInProgress}, nil)
+	return c.Write(ctx, "task.update", object{"task_id": taskID, "state": chap.StateInProgress}, nil)
 }
 
 // Review submits a draft and waits for the decision, through restarts of the
@@ -356,8 +333,5 @@ func (c *Client) Claim(ctx context.Context, approval *Approval) error {
 	if err != nil {
 		return fmt.Errorf("the approved content: %w", err)
 	}
-	return c.Write(ctx, "approval.claim", struct {
-		taskRef
-		Digest log.Hash `json:"action_digest"`
-	}{taskRef{approval.TaskID}, log.Digest(content)}, nil)
+	return c.Write(ctx, "approval.claim", object{"task_id": approval.TaskID, "action_digest": log.Digest(content)}, nil)
 }
