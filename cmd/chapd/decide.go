@@ -26,7 +26,7 @@ type decideFlags struct {
 	Reason string    `short:"m" aliases:"comment,rationale" placeholder:"TEXT" help:"Why. It is logged, and the agent sees it."`
 	Tag    []string  `placeholder:"TAG" help:"Label the decision."`
 	Digest *log.Hash `placeholder:"sha256:…" help:"Decide only the draft with this digest, as show and inbox print it, and ask nothing."`
-	JSON   bool      `name:"json" help:"Print the result as JSON, with its TRACE reference."`
+	JSON   bool      `help:"Print the result as JSON, with its TRACE reference."`
 }
 
 type approveCommand struct{ decideFlags }
@@ -70,8 +70,7 @@ func (c *rejectCommand) Run(ctx context.Context) error {
 // A decision is one that a reviewer is about to make.
 type decision struct {
 	*decideFlags
-	client *client.Client
-	task   *shownTask
+	task *shownTask
 	// seen is set if the reviewer is known to have read this very draft.
 	seen bool
 }
@@ -89,14 +88,7 @@ type decideParams struct {
 // begin fetches the draft, and fails unless it is the reviewer's to decide and
 // is the one that they last saw.
 func (f *decideFlags) begin(ctx context.Context) (*decision, error) {
-	if err := f.locate(ctx, f.Task); err != nil {
-		return nil, err
-	}
-	c, err := f.participant(ctx)
-	if err != nil {
-		return nil, err
-	}
-	task, err := fetchShownTask(ctx, c, f.Task)
+	task, err := f.openTask(ctx, f.Task, f.participant)
 	if err != nil {
 		return nil, err
 	}
@@ -104,10 +96,11 @@ func (f *decideFlags) begin(ctx context.Context) (*decision, error) {
 		return nil, err
 	}
 	// The server judges who may decide. This keeps a slip in --as from joining the workspace first.
-	if to := task.Review.RequestedTo; !slices.Contains(to, c.As) && !slices.ContainsFunc(to, chap.IsScope) {
-		return nil, fmt.Errorf("%s is not among this draft's reviewers: %q", c.As, to)
+	reviewer, to := task.client.As, task.Review.RequestedTo
+	if !slices.Contains(to, reviewer) && !slices.ContainsFunc(to, chap.IsScope) {
+		return nil, fmt.Errorf("%s is not among this draft's reviewers: %q", reviewer, to)
 	}
-	d := &decision{decideFlags: f, client: c, task: task}
+	d := &decision{decideFlags: f, task: task}
 	return d, d.checkSeen()
 }
 
@@ -160,14 +153,15 @@ func (d *decision) present(ctx context.Context, question string) error {
 	if d.Digest != nil {
 		return nil
 	}
-	if err := d.task.print(d.display()); err != nil {
+	if err := d.show(); err != nil || d.seen {
 		return err
 	}
-	fmt.Fprintln(d.display())
-	if d.seen {
-		return nil
-	}
 	return d.confirm(ctx, question)
+}
+
+func (d *decision) show() error {
+	defer fmt.Fprintln(d.display())
+	return d.task.print(d.display())
 }
 
 func (d *decision) confirm(ctx context.Context, question string) error {
@@ -203,7 +197,7 @@ func (d *decision) params() decideParams {
 
 // send logs the decision, and prints the result: done, if the round is over.
 func (d *decision) send(ctx context.Context, method string, params decideParams, done string) error {
-	if _, err := d.client.Join(ctx); err != nil {
+	if _, err := d.task.client.Join(ctx); err != nil {
 		return err
 	}
 	var result struct {
@@ -215,10 +209,10 @@ func (d *decision) send(ctx context.Context, method string, params decideParams,
 		Review     *chap.Authorised `json:"review,omitzero"`
 		Reference  log.Reference    `json:"reference"`
 	}
-	if err := d.client.Write(ctx, method, params, &result); err != nil {
+	if err := d.task.client.Write(ctx, method, params, &result); err != nil {
 		if client.Refused(err, chap.CodeNotReviewable) {
-			if task, failure := fetchShownTask(ctx, d.client, d.Task); failure == nil && checkUnderReview(task) != nil {
-				return checkUnderReview(task)
+			if task, failure := fetchShownTask(ctx, d.task.client, d.Task); failure == nil {
+				return cmp.Or(checkUnderReview(task), err)
 			}
 		}
 		return err
@@ -232,13 +226,12 @@ func (d *decision) send(ctx context.Context, method string, params decideParams,
 	if d.JSON {
 		return printJSON(result)
 	}
-	fmt.Println(plain.Line(done + ": " + d.Task))
-	return say("Logged at " + result.Reference.Resolver + "/" + result.Reference.ID)
+	return say(done+": "+d.Task, "Logged at "+result.Reference.Resolver+"/"+result.Reference.ID)
 }
 
 // waitingFor returns nil if it cannot tell: the decision is logged, and must not read as failed.
 func (d *decision) waitingFor(ctx context.Context) []string {
-	task, err := d.client.Task(ctx, d.Task)
+	task, err := d.task.client.Task(ctx, d.Task)
 	if err != nil || task.Review == nil {
 		return nil
 	}

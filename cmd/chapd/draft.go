@@ -27,7 +27,20 @@ type shownTask struct {
 	Digest log.Hash `json:"digest,omitzero"`
 	Link   string   `json:"link"`
 
-	workspace, reader string
+	client *client.Client
+}
+
+// openTask finds a task in any of the user's workspaces, as the client that connect gives.
+func (f *clientFlags) openTask(ctx context.Context, id string, connect func(context.Context) (*client.Client, error),
+) (*shownTask, error) {
+	if err := f.locate(ctx, id); err != nil {
+		return nil, err
+	}
+	c, err := connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return fetchShownTask(ctx, c, id)
 }
 
 func fetchShownTask(ctx context.Context, c *client.Client, id string) (*shownTask, error) {
@@ -38,7 +51,7 @@ func fetchShownTask(ctx context.Context, c *client.Client, id string) (*shownTas
 	if task.TaskID != id {
 		return nil, fmt.Errorf("the server's answer is not task %q", id)
 	}
-	shown := &shownTask{TaskView: task, Link: c.DeskLink(id), workspace: c.Workspace, reader: c.As}
+	shown := &shownTask{TaskView: task, Link: c.DeskLink(id), client: c}
 	if task.Review != nil {
 		task.Artefact, err = log.Canonical(task.Artefact)
 		shown.Digest = log.Digest(task.Artefact)
@@ -57,9 +70,9 @@ func (t *shownTask) editable() (string, error) {
 // memo names the file that holds the digest of the draft that this user was
 // last shown for the task. It is what ties a later decision to that draft.
 func (t *shownTask) memo() (string, error) {
-	subject := t.workspace + "/" + t.TaskID
-	if t.reader != "" && !chap.IsHuman(t.reader) {
-		subject += "/" + t.reader // an agent may share the account, and must not read on a person's behalf
+	subject := t.client.Workspace + "/" + t.TaskID
+	if reader := t.client.As; reader != "" && !chap.IsHuman(reader) {
+		subject += "/" + reader // an agent may share the account, and must not read on a person's behalf
 	}
 	cache, err := os.UserCacheDir()
 	return filepath.Join(cache, "chapd", "shown", fmt.Sprintf("%x", [32]byte(log.Digest([]byte(subject))))), err

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"context"
 	"fmt"
-	"io"
 	"os"
 
 	"github.com/chapd/chapd/cmd/chapd/internal/progress"
@@ -26,19 +25,16 @@ func (c *exportCommand) Run(ctx context.Context) error {
 		return fmt.Errorf("nothing was exported: %w", err)
 	}
 	defer body.Close()
+	if !isTerminal(os.Stdout) {
+		body = progress.Reader(body, 0, "Exporting")
+		defer body.Close()
+	}
 	// A proxy's sign-in page must not pass for a backup.
 	export := bufio.NewReader(body)
 	if start, _ := export.Peek(len(exportOpening)); string(start) != exportOpening {
 		return fmt.Errorf("%s did not answer with an export: is it a chapd server?", reader.Server)
 	}
-	if isTerminal(os.Stdout) {
-		err = showLines(export)
-	} else {
-		metered := progress.Reader(export, 0, "Exporting")
-		defer metered.Close()
-		_, err = io.Copy(os.Stdout, metered)
-	}
-	if err != nil {
+	if err := printStream(export); err != nil {
 		return fmt.Errorf("the export is incomplete: %w", err)
 	}
 	return nil

@@ -56,9 +56,7 @@ type gateCommand struct {
 }
 
 func (c *gateCommand) Run(ctx context.Context) error {
-	// Otherwise a client that has gone would end the gate at its next write, with its server still running.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	ctx, stop := signal.NotifyContext(ctx, syscall.SIGHUP)
+	ctx, stop := untilHangUp(ctx)
 	defer stop()
 	slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, nil)))
 	server, err := c.server()
@@ -89,6 +87,13 @@ func (c *gateCommand) Run(ctx context.Context) error {
 	slog.Info("listening", "url", "http://"+socket.Addr().String()+"/mcp")
 	listener := &proxy.Listener{Gate: g, Server: server, Token: c.ListenToken, Origins: c.ListenOrigin}
 	return listener.Serve(ctx, socket)
+}
+
+// untilHangUp also catches SIGPIPE. Otherwise a client that has gone would end
+// the gate at its next write, with its server still running.
+func untilHangUp(ctx context.Context) (context.Context, context.CancelFunc) {
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	return signal.NotifyContext(ctx, syscall.SIGHUP)
 }
 
 func (c *gateCommand) server() (proxy.Server, error) {

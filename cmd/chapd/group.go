@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"strings"
+
+	"github.com/chapd/chapd/chap"
 )
 
 type groupCommand struct {
@@ -27,7 +29,7 @@ func (c *setGroupCommand) Run(ctx context.Context) error {
 }
 
 type listGroupsCommand struct {
-	JSON bool `name:"json" help:"Print a JSON object for each group."`
+	JSON bool `help:"Print a JSON object for each group."`
 	adminFlags
 }
 
@@ -36,13 +38,7 @@ func (c *listGroupsCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if c.JSON {
-		return printJSONLines(workspace.Groups)
-	}
-	table := newTable()
-	printRow(table, "GROUP", "MEMBERS")
-	for _, group := range workspace.Groups {
-		printRow(table, group.Group, strings.Join(group.Members, ", "))
-	}
-	return table.Flush()
+	return printList(workspace.Groups, c.JSON, []string{"GROUP", "MEMBERS"}, func(group chap.GroupView) []string {
+		return []string{group.Group, strings.Join(group.Members, ", ")}
+	})
 }

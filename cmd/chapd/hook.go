@@ -7,12 +7,10 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"os/signal"
 	"path/filepath"
 	"regexp"
 	"runtime/debug"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/chapd/chapd/chap"
@@ -35,28 +33,26 @@ type hookCommand struct {
 	Policy   hookPolicyCommand   `cmd:"" help:"Print a starter policy for shell and file tools."`
 }
 
-type hookFlags struct{ gateFlags }
-
-func (c *hookFlags) open(ctx context.Context) (*gate.Gate, gate.Config, error) {
+// openForHook also notes in c the workspace and the participant that a token stands for.
+func (c *gateFlags) openForHook(ctx context.Context) (*gate.Gate, error) {
 	if c.Hold > maxHookHold {
-		return nil, gate.Config{}, mistake("a hook's --hold may be at most %v", maxHookHold)
+		return nil, mistake("a hook's --hold may be at most %v", maxHookHold)
 	}
 	config, err := c.config(ctx)
 	if err != nil {
-		return nil, config, err
+		return nil, err
 	}
+	c.Workspace, c.As = config.Client.Workspace, config.Client.As
 	config.Logger = slog.New(slog.DiscardHandler) // the model reads standard error
-	g, err := gate.Open(config)
-	return g, config, err
+	return gate.Open(config)
 }
 
-type hookJudgeCommand struct{ hookFlags }
+type hookJudgeCommand struct{ gateFlags }
 
 // Run fails only with exitBlock, which is also the status of a panic and of a mistake in the flags.
 func (c *hookJudgeCommand) Run(ctx context.Context) error {
 	debug.SetTraceback("single") // GOTRACEBACK=crash would end a panic with a signal
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	ctx, stop := signal.NotifyContext(ctx, syscall.SIGHUP)
+	ctx, stop := untilHangUp(ctx)
 	defer stop()
 	limit := min(c.Hold, maxHookHold) + hookMargin
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("no answer within %v", limit))
@@ -84,7 +80,7 @@ func (c *hookJudgeCommand) judge(ctx context.Context) error {
 		return err
 	}
 	c.Session = cmp.Or(c.Session, event.Session)
-	g, _, err := c.open(ctx)
+	g, err := c.openForHook(ctx)
 	if err != nil {
 		return err
 	}
@@ -92,16 +88,15 @@ func (c *hookJudgeCommand) judge(ctx context.Context) error {
 	return hook.Answer(ctx, g, event, os.Stdout)
 }
 
-type hookSettingsCommand struct{ hookFlags }
+type hookSettingsCommand struct{ gateFlags }
 
 // Run opens the gate, so that a mistake shows now and not as a denial of every call.
 func (c *hookSettingsCommand) Run(ctx context.Context) error {
-	g, config, err := c.open(ctx)
+	g, err := c.openForHook(ctx)
 	if err != nil {
 		return err
 	}
 	defer g.Close()
-	c.Workspace, c.As = config.Client.Workspace, config.Client.As
 	if chap.IsHuman(c.As) {
 		return fmt.Errorf("these settings would have the agent act as %s, a person: give the agent's token or URI",
 			c.As)

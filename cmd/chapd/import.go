@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/chapd/chapd/cmd/chapd/internal/plain"
 	"github.com/chapd/chapd/cmd/chapd/internal/progress"
 	"github.com/chapd/chapd/log"
 )
@@ -46,8 +45,7 @@ func (c *importCommand) Run() error {
 	if c.JSON {
 		return printJSON(archive)
 	}
-	fmt.Printf("Imported %d entries as the read-only archive %s\n", archive.AuditCount, plain.Line(archive.Resolver))
-	return nil
+	return say(fmt.Sprintf("Imported %d entries as the read-only archive %s", archive.AuditCount, archive.Resolver))
 }
 
 // workspaceOf reads no further than an export's first entries, since its header may come last.

@@ -20,7 +20,7 @@ type inboxCommand struct {
 	All    bool `help:"List the drafts that wait for anyone."`
 	Create bool `help:"On a server without tokens, start the workspace if it does not exist."`
 	Limit  uint `short:"n" placeholder:"N" help:"List only the oldest N."`
-	JSON   bool `name:"json" help:"Print each draft as a line of JSON, with its digest."`
+	JSON   bool `help:"Print each draft as a line of JSON, with its digest."`
 }
 
 func (c *inboxCommand) Run(ctx context.Context) error {

@@ -17,7 +17,7 @@ type initCommand struct {
 	Admin    string   `required:"" env:"-" placeholder:"URI" help:"The person who manages it, such as human:ann@example.org."`
 	Agent    []string `env:"-" placeholder:"URI" help:"An agent, such as agent:refund-bot; repeat it for several."`
 	Reviewer []string `env:"-" placeholder:"URI" help:"Another person who reviews; repeat it for several."`
-	JSON     bool     `name:"json" help:"Print {workspace, tokens: {URI: token}}."`
+	JSON     bool     `help:"Print {workspace, tokens: {URI: token}}."`
 	adminFlags
 }
 

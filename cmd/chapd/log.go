@@ -26,7 +26,7 @@ type logCommand struct {
 	Task   string `placeholder:"ID" help:"Only this task's entries."`
 	Last   *uint  `short:"n" placeholder:"N" help:"Start with the last N entries, not the first."`
 	Follow bool   `short:"f" help:"Go on printing entries as they are logged."`
-	JSON   bool   `name:"json" help:"Print each entry whole, as a line of JSON. A decision has its TRACE reference."`
+	JSON   bool   `help:"Print each entry whole, as a line of JSON. A decision has its TRACE reference."`
 }
 
 func (c *logCommand) Run(ctx context.Context) error {

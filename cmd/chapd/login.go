@@ -19,7 +19,6 @@ import (
 	"golang.org/x/oauth2"
 	"golang.org/x/term"
 
-	"github.com/chapd/chapd/log/jwk"
 	"github.com/chapd/chapd/rpc/client"
 )
 
@@ -44,19 +43,15 @@ func (c *loginCommand) Run() error {
 	ctx, cancel := context.WithTimeout(context.Background(), loginWait)
 	defer cancel()
 	last, _ := readLogin() // one that cannot be read is replaced
-	person := &client.Client{Server: cmp.Or(c.Server, last.Server, defaultServer)}
-	if c.Key != "" {
-		key, err := jwk.ReadPrivate(c.Key)
-		if err != nil {
-			return err
-		}
-		person.Key = &key
+	flags := clientFlags{Server: cmp.Or(c.Server, last.Server, defaultServer), Key: c.Key}
+	person, err := flags.unidentified()
+	if err != nil {
+		return err
 	}
 	// An invitation is good only once, so find out first that its token can be kept.
 	if _, err := loginFile(); err != nil {
 		return err
 	}
-	var err error
 	if person.Token, err = c.obtainToken(ctx, person); err != nil {
 		return err
 	}

@@ -20,7 +20,7 @@ type memberCommand struct {
 type addMemberCommand struct {
 	URI  string `arg:"" help:"Who joins, such as human:bob@example.org or agent:refund-bot."`
 	Role string `env:"-" help:"Their role, such as admin (default: participant)."`
-	JSON bool   `name:"json" help:"Print {workspace, uri, token}."`
+	JSON bool   `help:"Print {workspace, uri, token}."`
 	adminFlags
 }
 
@@ -88,7 +88,7 @@ func (c *setRoleCommand) Run(ctx context.Context) error {
 }
 
 type listMembersCommand struct {
-	JSON bool `name:"json" help:"Print a JSON object for each member."`
+	JSON bool `help:"Print a JSON object for each member."`
 	adminFlags
 }
 
@@ -97,23 +97,17 @@ func (c *listMembersCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if c.JSON {
-		return printJSONLines(workspace.Members)
-	}
 	groups := map[string][]string{}
 	for _, group := range workspace.Groups {
 		for _, uri := range group.Members {
 			groups[uri] = append(groups[uri], group.Group)
 		}
 	}
-	table := newTable()
-	printRow(table, "MEMBER", "ROLE", "JOINED", "GROUPS")
-	for _, member := range workspace.Members {
-		role := member.Role
+	heading := []string{"MEMBER", "ROLE", "JOINED", "GROUPS"}
+	return printList(workspace.Members, c.JSON, heading, func(member chap.MemberView) []string {
 		if member.Paused {
-			role += " (paused)"
+			member.Role += " (paused)"
 		}
-		printRow(table, member.URI, role, member.Joined, strings.Join(groups[member.URI], ", "))
-	}
-	return table.Flush()
+		return []string{member.URI, member.Role, member.Joined, strings.Join(groups[member.URI], ", ")}
+	})
 }

@@ -16,7 +16,7 @@ type noticesCommand struct {
 }
 
 type listNoticesCommand struct {
-	JSON bool `name:"json" help:"Print {destinations, set_aside}."`
+	JSON bool `help:"Print {destinations, set_aside}."`
 	adminFlags
 }
 

@@ -34,7 +34,12 @@ func tell(format string, args ...any) {
 	fmt.Fprintln(os.Stderr, plain.Line(fmt.Sprintf(format, args...)))
 }
 
-func showLines(text io.Reader) error {
+// printStream copies text exactly, unless a terminal would obey something in it.
+func printStream(text io.Reader) error {
+	if !isTerminal(os.Stdout) {
+		_, err := io.Copy(os.Stdout, text)
+		return err
+	}
 	lines := bufio.NewScanner(text)
 	lines.Buffer(nil, log.MaxEntryBytes)
 	for lines.Scan() {
@@ -62,20 +67,29 @@ func printRow(table *tabwriter.Writer, cells ...string) {
 	fmt.Fprintln(table, strings.Join(cells, "\t"))
 }
 
-func printJSONLines[T any](items []T) error {
-	for _, item := range items {
-		if err := printJSON(item); err != nil {
-			return err
+// printList prints items as lines of JSON, or as a table.
+func printList[T any](items []T, asJSON bool, heading []string, row func(T) []string) error {
+	if asJSON {
+		for _, item := range items {
+			if err := printJSON(item); err != nil {
+				return err
+			}
 		}
+		return nil
 	}
-	return nil
+	table := newTable()
+	printRow(table, heading...)
+	for _, item := range items {
+		printRow(table, row(item)...)
+	}
+	return table.Flush()
 }
 
 // printJSON prints a value on one line, with nothing in it that a terminal would obey.
 func printJSON(value any) error {
 	data, err := json.Marshal(value)
-	if err == nil {
-		_, err = fmt.Fprintln(os.Stdout, plain.Lines(string(data)))
+	if err != nil {
+		return err
 	}
-	return err
+	return say(string(data))
 }

@@ -46,10 +46,9 @@ func (c *overrideCommand) Run() error {
 		return d.overrideInEditor(ctx)
 	}
 	if !d.seen {
-		if err := d.task.print(d.display()); err != nil {
+		if err := d.show(); err != nil {
 			return err
 		}
-		fmt.Fprintln(d.display())
 	}
 	return d.override(ctx, c.File)
 }

@@ -44,7 +44,7 @@ func (c *setPolicyCommand) Run(ctx context.Context) error {
 }
 
 type showPolicyCommand struct {
-	JSON bool `name:"json" help:"Print it as the log holds it."`
+	JSON bool `help:"Print it as the log holds it."`
 	adminFlags
 }
 

@@ -12,7 +12,7 @@ type recoverCommand struct {
 	ID     string `arg:"" name:"workspace" help:"The workspace whose log went back."`
 	Reason string `env:"-" placeholder:"TEXT" help:"What happened, for the log."`
 	Force  bool   `env:"-" help:"Go ahead though it is not frozen, as when the data folder was restored too."`
-	JSON   bool   `name:"json" help:"Print {seq, kept, remembered, origin}."`
+	JSON   bool   `help:"Print {seq, kept, remembered, origin}."`
 	adminFlags
 }
 

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"strings"
 	"time"
@@ -43,7 +42,7 @@ type searchCommand struct {
 	searchFlags
 	Limit uint `env:"-" short:"n" placeholder:"N" help:"List only the newest N."`
 	IDs   bool `name:"ids" xor:"form" help:"Print only each task's id."`
-	JSON  bool `name:"json" xor:"form" help:"Print each task as a line of JSON."`
+	JSON  bool `xor:"form" help:"Print each task as a line of JSON."`
 }
 
 func (c *searchCommand) Run(ctx context.Context) error {
@@ -108,11 +107,8 @@ func (c *reportCommand) Run(ctx context.Context) error {
 	}
 	if isTerminal(os.Stdout) {
 		_, _ = report.Discard(strings.IndexAny(opening, "t[")) // the byte order mark is for spreadsheets
-		err = showLines(report)
-	} else {
-		_, err = io.Copy(os.Stdout, report)
 	}
-	if err != nil {
+	if err := printStream(report); err != nil {
 		return fmt.Errorf("the report is incomplete: %w", err)
 	}
 	return nil

@@ -12,18 +12,11 @@ type showCommand struct {
 	Task string `arg:"" help:"The task's id."`
 	clientFlags
 	Draft bool `help:"Print only the draft, as JSON to edit for chapd override."`
-	JSON  bool `name:"json" help:"Print the task as JSON, with its digest and TRACE reference."`
+	JSON  bool `help:"Print the task as JSON, with its digest and TRACE reference."`
 }
 
 func (c *showCommand) Run(ctx context.Context) error {
-	if err := c.locate(ctx, c.Task); err != nil {
-		return err
-	}
-	reader, err := c.reader(ctx)
-	if err != nil {
-		return err
-	}
-	task, err := fetchShownTask(ctx, reader, c.Task)
+	task, err := c.openTask(ctx, c.Task, c.reader)
 	if err != nil {
 		return err
 	}

@@ -39,7 +39,7 @@ type submitCommand struct {
 	Revises  string        `placeholder:"TASK" help:"Submit the revision that a reviewer of this task asked for."`
 	Wait     bool          `help:"Wait for the decision, and print the approved content."`
 	Timeout  time.Duration `placeholder:"DURATION" help:"Like --wait, but withdraw the draft after this long."`
-	JSON     bool          `name:"json" help:"Print the result as JSON, with its TRACE reference."`
+	JSON     bool          `help:"Print the result as JSON, with its TRACE reference."`
 }
 
 func (*submitCommand) Help() string {

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/chapd/chapd/cmd/chapd/internal/plain"
 	"github.com/chapd/chapd/coordinator/store"
 	"github.com/chapd/chapd/rpc/client"
 )
@@ -66,15 +65,9 @@ func (c *listTokensCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if c.JSON {
-		return printJSONLines(list)
-	}
-	table := newTable()
-	printRow(table, "ID", "FOR", "CREATED", "STATUS")
-	for _, token := range list {
-		printRow(table, token.ID, holderOf(token), token.Created.Format(time.RFC3339), statusOfToken(token))
-	}
-	return table.Flush()
+	return printList(list, c.JSON, []string{"ID", "FOR", "CREATED", "STATUS"}, func(token client.Token) []string {
+		return []string{token.ID, holderOf(token), token.Created.Format(time.RFC3339), statusOfToken(token)}
+	})
 }
 
 func holderOf(token client.Token) string {
@@ -116,8 +109,8 @@ func (c *revokeTokenCommand) Run(ctx context.Context) error {
 		return err
 	}
 	token, err := admin.RevokeToken(ctx, id)
-	if err == nil {
-		fmt.Printf("Revoked token %s, which was for %s.\n", plain.Line(token.ID), plain.Line(holderOf(*token)))
+	if err != nil {
+		return err
 	}
-	return err
+	return say(fmt.Sprintf("Revoked token %s, which was for %s.", token.ID, holderOf(*token)))
 }

@@ -10,34 +10,34 @@ import (
 	_ "time/tzdata" // a container may have no zones of its own
 )
 
-// A Period is the time that a text names. It does not include its End. For a moment, the two are equal.
-type Period struct{ Start, End time.Time }
+// A period is the time that a text names. It does not include its End. For a moment, the two are equal.
+type period struct{ Start, End time.Time }
 
-// A Unit is a length of time by the calendar.
-type Unit struct{ months, days int }
+// A unit is a length of time by the calendar.
+type unit struct{ months, days int }
 
 // Some units. Weeks start on Monday.
 var (
-	Day   = Unit{days: 1}
-	Week  = Unit{days: 7}
-	Month = Unit{months: 1}
+	Day   = unit{days: 1}
+	Week  = unit{days: 7}
+	Month = unit{months: 1}
 
-	moment = Unit{}
-	units  = map[string]Unit{"week": Week, "month": Month, "quarter": {months: 3}, "year": {months: 12}}
+	moment = unit{}
+	units  = map[string]unit{"week": Week, "month": Month, "quarter": {months: 3}, "year": {months: 12}}
 )
 
 // Around returns the day, week, month, quarter or year that a time lies in.
-func (u Unit) Around(t time.Time) Period {
+func (u unit) Around(t time.Time) period {
 	year, month, day := t.Date()
 	switch {
 	case u == moment:
-		return Period{t, t}
+		return period{t, t}
 	case u.months == 0:
 		day -= (int(t.Weekday()) + 6) % 7 % u.days
 	default:
 		month, day = month-(month-1)%time.Month(u.months), 1
 	}
-	return Period{
+	return period{
 		startOfDay(year, month, day, t.Location()),
 		startOfDay(year, month+time.Month(u.months), day+u.days, t.Location()),
 	}
@@ -57,7 +57,7 @@ func noon(date time.Time, zone *time.Location) time.Time {
 	return time.Date(date.Year(), date.Month(), date.Day(), 12, 0, 0, 0, zone)
 }
 
-var layouts = map[Unit][]string{
+var layouts = map[unit][]string{
 	moment: {
 		time.RFC3339, "2006-1-2T15:04Z07:00", "2006-1-2 15:04:05Z07:00",
 		"2006-1-2T15:04:05", "2006-1-2T15:04", "2006-1-2 15:04:05", "2006-1-2 15:04",
@@ -78,12 +78,12 @@ var (
 	spans    = map[byte]time.Duration{'M': time.Minute, 'H': time.Hour, 'D': 24 * time.Hour, 'W': 7 * 24 * time.Hour}
 )
 
-// Parse returns the period that a text names. A text with no zone is read in that of now.
-func Parse(text string, now time.Time) (Period, error) {
+// parse returns the period that a text names. A text with no zone is read in that of now.
+func parse(text string, now time.Time) (period, error) {
 	plain := strings.Join(strings.Fields(strings.ToUpper(strings.ReplaceAll(text, ",", " "))), " ")
 	plain = ordinal.ReplaceAllString(plain, "$1 ")
-	if period, ok := parseRelative(plain, now); ok {
-		return period, nil
+	if p, ok := parseRelative(plain, now); ok {
+		return p, nil
 	}
 	if parts := quarter.FindStringSubmatch(plain); parts != nil {
 		year, month := number(parts[1]+parts[4]), time.Month(3*number(parts[2]+parts[3]))
@@ -92,29 +92,29 @@ func Parse(text string, now time.Time) (Period, error) {
 	if parts := numeric.FindStringSubmatch(plain); parts != nil {
 		return parseNumeric(text, parts[1], parts[2], parts[3], now.Location())
 	}
-	for unit, forms := range layouts {
+	for u, forms := range layouts {
 		for _, form := range forms {
 			date, err := time.Parse(form, plain)
 			switch {
 			case err != nil:
-			case unit == moment:
+			case u == moment:
 				date, err = time.ParseInLocation(form, plain, now.Location())
 				return moment.Around(date), err
 			default:
-				return unit.Around(noon(date, now.Location())), nil
+				return u.Around(noon(date, now.Location())), nil
 			}
 		}
 	}
-	return Period{}, notADate(text)
+	return period{}, notADate(text)
 }
 
 func notADate(text string) error {
 	return fmt.Errorf("%.60q is not a date: write one such as 2026-07-01, 1 July 2026, 2026-Q3, yesterday or 30d", text)
 }
 
-func parseRelative(text string, now time.Time) (Period, bool) {
+func parseRelative(text string, now time.Time) (period, bool) {
 	which, name, _ := strings.Cut(strings.ToLower(text), " ")
-	unit, named := units[name]
+	u, named := units[name]
 	switch parts := relative.FindStringSubmatch(text); {
 	case text == "NOW":
 		return moment.Around(now), true
@@ -123,33 +123,33 @@ func parseRelative(text string, now time.Time) (Period, bool) {
 	case text == "YESTERDAY":
 		return Day.Around(now.AddDate(0, 0, -1)), true
 	case named && which == "this":
-		return unit.Around(now), true
+		return u.Around(now), true
 	case named && which == "last":
-		return unit.Around(unit.Around(now).Start.Add(-time.Hour)), true
+		return u.Around(u.Around(now).Start.Add(-time.Hour)), true
 	case parts != nil:
 		seconds := int64(number(parts[1])) * int64(spans[parts[2][0]].Seconds())
 		return moment.Around(time.Unix(now.Unix()-seconds, 0)), true
 	}
-	return Period{}, false
+	return period{}, false
 }
 
 // parseNumeric reads a date whose day or month may come first, if only one of those is possible.
-func parseNumeric(text, first, second, year string, zone *time.Location) (Period, error) {
+func parseNumeric(text, first, second, year string, zone *time.Location) (period, error) {
 	if len(year) == 2 {
-		return Period{}, fmt.Errorf("%q is ambiguous: write the year first and in full, such as 2026-07-01", text)
+		return period{}, fmt.Errorf("%q is ambiguous: write the year first and in full, such as 2026-07-01", text)
 	}
 	dayFirst, errDayFirst := time.Parse("2 1 2006", first+" "+second+" "+year)
 	monthFirst, errMonthFirst := time.Parse("1 2 2006", first+" "+second+" "+year)
 	isDayFirst, isMonthFirst := errDayFirst == nil, errMonthFirst == nil
 	switch {
 	case !isDayFirst && !isMonthFirst:
-		return Period{}, notADate(text)
+		return period{}, notADate(text)
 	case !isDayFirst:
 		return Day.Around(noon(monthFirst, zone)), nil
 	case !isMonthFirst, dayFirst.Equal(monthFirst):
 		return Day.Around(noon(dayFirst, zone)), nil
 	}
-	return Period{}, fmt.Errorf("%q is ambiguous: write %s for %s, or %s for %s", text,
+	return period{}, fmt.Errorf("%q is ambiguous: write %s for %s, or %s for %s", text,
 		dayFirst.Format(time.DateOnly), dayFirst.Format("2 January"),
 		monthFirst.Format(time.DateOnly), monthFirst.Format("2 January"))
 }
@@ -164,14 +164,14 @@ var latest = time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC)
 
 // Range returns the start of one period and the end of another. A text that is empty gives the zero time.
 func Range(since, until string, now time.Time) (start, end time.Time, err error) {
-	var first, last Period
+	var first, last period
 	if since != "" {
-		if first, err = Parse(since, now); err != nil {
+		if first, err = parse(since, now); err != nil {
 			return start, end, fmt.Errorf("since: %w", err)
 		}
 	}
 	if until != "" {
-		if last, err = Parse(until, now); err != nil {
+		if last, err = parse(until, now); err != nil {
 			return start, end, fmt.Errorf("until: %w", err)
 		}
 		if last.End.Before(first.Start) || last.End.IsZero() {

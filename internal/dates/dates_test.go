@@ -31,7 +31,7 @@ func TestPeriods(t *testing.T) {
 		for text := range strings.SplitSeq(texts, "|") {
 			now := at(t, "Europe/Berlin")
 			format := func(t time.Time) string { return t.In(now.Location()).Format("2006-01-02 15:04") }
-			if p, err := Parse(text, now); err != nil || format(p.Start)+" to "+format(p.End) != want {
+			if p, err := parse(text, now); err != nil || format(p.Start)+" to "+format(p.End) != want {
 				t.Errorf("%q: got %v, %v; want %s", text, p, err, want)
 			}
 		}
@@ -39,7 +39,7 @@ func TestPeriods(t *testing.T) {
 }
 
 func TestADayWithNoMidnight(t *testing.T) {
-	p, err := Parse("2026-09-06", at(t, "America/Santiago"))
+	p, err := parse("2026-09-06", at(t, "America/Santiago"))
 	if err != nil || p.Start.Format(time.DateTime) != "2026-09-06 01:00:00" || p.End.Sub(p.Start) != 23*time.Hour {
 		t.Errorf("got %v, %v", p, err)
 	}
@@ -72,7 +72,7 @@ func FuzzAPeriodDoesNotEndBeforeItStarts(f *testing.F) {
 	}
 	now := at(f, "America/Santiago")
 	f.Fuzz(func(t *testing.T, text string) {
-		if p, err := Parse(text, now); err == nil && p.End.Before(p.Start) {
+		if p, err := parse(text, now); err == nil && p.End.Before(p.Start) {
 			t.Errorf("%q: %v", text, p)
 		}
 	})

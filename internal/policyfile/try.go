@@ -30,7 +30,7 @@ func Explain(p *policy.Policy, kind, agent string, draft []byte) ([]string, erro
 	for _, rule := range matched {
 		line := needs(rule.Name, *rule.Approvals, rule.Reviewers)
 		if e := rule.Escalate; e != nil {
-			line += fmt.Sprintf("; after %s also from %s", e.After, anyOf(e.To))
+			line += fmt.Sprintf("; after %s also from %s", e.After, AnyOf(e.To))
 		}
 		if rule.ExpiresAfter != 0 {
 			line += fmt.Sprintf("; expires after %s", rule.ExpiresAfter)
@@ -66,10 +66,11 @@ func Demands(p *policy.Policy, task *chap.TaskView) string {
 }
 
 func needs(rule string, approvals int, reviewers []string) string {
-	return fmt.Sprintf("%s: %d from %s", rule, approvals, anyOf(reviewers))
+	return fmt.Sprintf("%s: %d from %s", rule, approvals, AnyOf(reviewers))
 }
 
-func anyOf(reviewers []string) string {
+// AnyOf lists people and groups, of whom any may vote.
+func AnyOf(reviewers []string) string {
 	var names []string
 	for _, uri := range reviewers {
 		names = append(names, strings.TrimPrefix(uri, "group:"))

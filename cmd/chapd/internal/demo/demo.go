@@ -37,7 +37,8 @@ permit (principal, action, resource == Tool::"refund")
 when { context.arguments.amount_minor <= 2000 || context.approved };
 `
 	workspacePolicy = `{"policy": {"rules": [
-		{"name": "refunds", "when": "context.kind == \"refund\"", "reviewers": ["group:reviewers"], "expires_after": "4h"}]}}`
+		{"name": "refunds", "when": "context.kind == \"refund\"",
+		"reviewers": ["group:reviewers"], "expires_after": "4h"}]}}`
 	order     = "A-1042"
 	timeLimit = time.Minute
 )
@@ -110,7 +111,9 @@ func (s *story) open(ctx context.Context) error {
 		}
 	}
 	s.agent, s.ann = member(agentURI), member(annURI)
-	if err := s.registerKey(ctx, s.ann); err != nil {
+	keys := map[string][]jwk.Key{"keys": {s.ann.Key.Public()}}
+	annsKey := map[string]any{"uri": annURI, "type": "human", "jwks": keys}
+	if err := s.operator.Write(ctx, "workspace.invite", annsKey, nil); err != nil {
 		return err
 	}
 	if err := s.operator.Write(ctx, "workspace.set_policy", jsontext.Value(workspacePolicy), nil); err != nil {
@@ -119,13 +122,6 @@ func (s *story) open(ctx context.Context) error {
 	s.shop, err = openShop(ctx, s.agent, s.ann, s.dir)
 	s.say("%s", policy)
 	return err
-}
-
-// registerKey puts a person's public key in the log.
-func (s *story) registerKey(ctx context.Context, person *client.Client) error {
-	return s.operator.Write(ctx, "workspace.invite", map[string]any{
-		"uri": person.As, "type": "human", "jwks": map[string]any{"keys": []jwk.Key{person.Key.Public()}},
-	}, nil)
 }
 
 func (s *story) allowAndDeny(ctx context.Context) error {
@@ -172,10 +168,8 @@ func (s *story) approve(ctx context.Context) error {
 		Reference log.Reference `json:"reference"`
 	}
 	approve := func(draft []byte) error {
-		return s.ann.Call(ctx, "decide.approve", struct {
-			TaskID string   `json:"task_id"`
-			Digest log.Hash `json:"approved_artefact_digest"`
-		}{s.task.TaskID, log.Digest(draft)}, &result)
+		params := map[string]any{"task_id": s.task.TaskID, "approved_artefact_digest": log.Digest(draft)}
+		return s.ann.Call(ctx, "decide.approve", params, &result)
 	}
 	if err := approve(withSmallerAmount(s.task.Artefact)); !client.Refused(err, chap.CodeDigestMismatch) {
 		return unexpected("the approval of another draft", err)
@@ -202,10 +196,7 @@ func (s *story) runOnce(ctx context.Context) error {
 		return fmt.Errorf("the refund ran %d times, and gave %v", runs, refund)
 	}
 	s.say("the agent gets its answer: %s", refund.text)
-	err := s.agent.Call(ctx, "approval.claim", struct {
-		TaskID string   `json:"task_id"`
-		Digest log.Hash `json:"action_digest"`
-	}{s.task.TaskID, log.Digest(s.task.Artefact)}, nil)
+	err := s.agent.Claim(ctx, &client.Approval{TaskID: s.task.TaskID, Content: s.task.Artefact})
 	if !client.Refused(err, chap.CodeClaimed) {
 		return unexpected("a second claim", err)
 	}

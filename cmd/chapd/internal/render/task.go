@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/chapd/chapd/chap"
+	"github.com/chapd/chapd/internal/policyfile"
 	"github.com/chapd/chapd/internal/rawjson"
 	"github.com/chapd/chapd/log"
 	"github.com/chapd/chapd/log/number"
@@ -114,7 +115,7 @@ func verdict(d chap.DecisionView) string {
 }
 
 // Words returns a name of the protocol, such as a state, as plain words.
-func Words[Name ~string](name Name) string { return strings.ReplaceAll(string(name), "_", " ") }
+func Words(name string) string { return strings.ReplaceAll(name, "_", " ") }
 
 // Outcome says how a round stands, and whom it waits for. It is not escaped.
 func Outcome(round *chap.RoundView) string {
@@ -134,16 +135,7 @@ func Outcome(round *chap.RoundView) string {
 // Requirement says why a draft needs whom, as in "large refunds: 1 of 2 from finance". It is not escaped.
 func Requirement(q chap.Requirement) string {
 	return fmt.Sprintf("%s: %d of %d from %s",
-		q.Name, min(len(q.Approvers), q.Approvals), q.Approvals, anyOf(q.Reviewers))
-}
-
-// anyOf lists people and groups, of whom any may vote. It is not escaped.
-func anyOf(uris []string) string {
-	var names []string
-	for _, uri := range uris {
-		names = append(names, strings.TrimPrefix(uri, "group:"))
-	}
-	return strings.Join(names, " or ")
+		q.Name, min(len(q.Approvers), q.Approvals), q.Approvals, policyfile.AnyOf(q.Reviewers))
 }
 
 func tally(round *chap.RoundView) string {
@@ -167,10 +159,38 @@ func (p *Page) Pending(r *chap.PendingReview) error {
 	}
 	p.line("", r.TaskID+"  "+r.Kind)
 	p.line(step, strings.Join(facts, ", "))
-	p.line(step, excerpt(string(number.Readable(r.Artefact)), max(minRoom, cmp.Or(p.columns, 120)-len(step))))
+	p.preview(r.Artefact)
 	p.line(step, log.Digest(r.Artefact).String())
 	p.line("", "")
 	return p.out.Flush()
+}
+
+// Found writes a task in the results of a search.
+func (p *Page) Found(t *chap.TaskView) error {
+	status := Words(t.State)
+	if t.Review != nil {
+		status = Outcome(&t.Review.RoundView)
+	}
+	p.line("", t.TaskID+"  "+t.Kind)
+	p.line(step, strings.Join([]string{status, "from " + t.Assignee, clock(t.UpdatedAt)}, ", "))
+	draft := t.Artefact
+	if !isEmpty(t.Output) {
+		draft = t.Output
+	}
+	for _, content := range [][]byte{t.Input, draft} {
+		if erased(t, content) {
+			p.line(step, "(erased)")
+		} else if !isEmpty(content) {
+			p.preview(content)
+		}
+	}
+	p.line("", "")
+	return p.out.Flush()
+}
+
+// preview writes as much of a value as fits on one line.
+func (p *Page) preview(value []byte) {
+	p.line(step, excerpt(string(number.Readable(value)), max(minRoom, cmp.Or(p.columns, 120)-len(step))))
 }
 
 // Entry writes a line about an entry of the log.
