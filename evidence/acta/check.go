@@ -32,7 +32,7 @@ type examiner struct {
 func (x examiner) examine(t Text) examined {
 	e := examined{Result: Result{
 		File: t.File, Line: t.Line, Verdict: Verdict{Outcome: Valid},
-		Signature: NotApplicable, Chain: NotApplicable, PolicyFreshness: NotApplicable, SessionBinding: NotApplicable,
+		Signature: notApplicable, Chain: notApplicable, PolicyFreshness: notApplicable, SessionBinding: notApplicable,
 	}}
 	canonical, err := t.canonical()
 	if err != nil {
@@ -53,7 +53,7 @@ func (x examiner) examine(t Text) examined {
 
 	var key jwk.Key
 	key, e.Signature = x.checkSignature(&e.Verdict, r)
-	if e.Signature == Fail {
+	if e.Signature == failed {
 		return e // nobody stands behind its claims
 	}
 	issued, dated := checkPayload(&e.Verdict, r)
@@ -203,7 +203,7 @@ func checkWindow(v *Verdict, key jwk.Key, issued time.Time) (status string) {
 
 func (x examiner) checkPolicy(v *Verdict, r receipt) Check {
 	if x.PolicyDigest == "" {
-		return NotApplicable
+		return notApplicable
 	}
 	switch digest := r.text("policy_digest"); {
 	case digest == "":
@@ -216,7 +216,7 @@ func (x examiner) checkPolicy(v *Verdict, r receipt) Check {
 
 func (x examiner) checkSession(v *Verdict, r receipt) Check {
 	if x.Session == "" {
-		return NotApplicable
+		return notApplicable
 	}
 	switch session := r.text("session_id"); {
 	case session == "":

@@ -10,22 +10,22 @@ import (
 // A Check is the result of one test.
 type Check string
 
-// The results of a test. It is NotApplicable if it was not asked for, or could
+// The results of a test. It is notApplicable if it was not asked for, or could
 // not be made.
 const (
 	Pass          Check = "pass"
-	Fail          Check = "fail"
-	NotApplicable Check = "n/a"
+	failed        Check = "fail"
+	notApplicable Check = "n/a"
 )
 
 // An Outcome says whether evidence holds. A signed denial is Valid.
 type Outcome string
 
-// The outcomes. Invalid outranks Undecidable.
+// The outcomes. An invalid receipt outranks an undecidable one.
 const (
 	Valid       Outcome = "valid"
 	Invalid     Outcome = "invalid"
-	Undecidable Outcome = "undecidable"
+	undecidable Outcome = "undecidable"
 )
 
 // A Verdict is an outcome with its reasons.
@@ -47,13 +47,13 @@ func (v *Verdict) lower(outcome Outcome, code string) {
 func (v *Verdict) fail(code, format string, args ...any) Check {
 	v.lower(Invalid, code)
 	v.Problems = append(v.Problems, fmt.Sprintf(format, args...))
-	return Fail
+	return failed
 }
 
 func (v *Verdict) cannotTell(code, format string, args ...any) Check {
-	v.lower(Undecidable, code)
+	v.lower(undecidable, code)
 	v.Problems = append(v.Problems, fmt.Sprintf(format, args...))
-	return NotApplicable
+	return notApplicable
 }
 
 func (v *Verdict) warn(format string, args ...any) {
@@ -90,7 +90,7 @@ func (r *Result) traceOutcome() string {
 	switch {
 	case r.Outcome == Invalid:
 		return "receipt_invalid"
-	case r.Outcome == Undecidable:
+	case r.Outcome == undecidable:
 		return "receipt_unverified"
 	case r.Decision == "allow":
 		return "receipt_valid_accepted"

@@ -34,7 +34,7 @@ func newSequence(options Options) *sequence {
 	return &sequence{
 		Options: options,
 		summary: Summary{
-			Verdict: Verdict{Outcome: Valid}, Head: NotApplicable, Call: NotApplicable, Record: NotApplicable,
+			Verdict: Verdict{Outcome: Valid}, Head: notApplicable, Call: notApplicable, Record: notApplicable,
 		},
 		last:    options.Previous,
 		before:  options.Previous,
@@ -62,7 +62,7 @@ func (s *sequence) add(e *examined) {
 		s.summary.Valid++
 	case Invalid:
 		s.summary.Invalid++
-	case Undecidable:
+	case undecidable:
 		s.summary.Undecidable++
 	}
 }
@@ -70,20 +70,20 @@ func (s *sequence) add(e *examined) {
 // extend makes a receipt the end of the current chain, or the start of a new one.
 func (s *sequence) extend(e *examined) {
 	first, linked := s.summary.Chains == 0, e.link.kind != noLink && e.link.kind != nullLink
-	if e.Signature != Fail {
+	if e.Signature != failed {
 		e.Chain = s.checkLink(e, first)
 	}
 	if first || !linked {
 		s.summary.Chains++
 		s.length, s.intact = 0, Pass
 	}
-	if e.Chain == Fail {
+	if e.Chain == failed {
 		s.summary.ChainBreaks++
 	}
-	if e.Chain == Fail || e.Signature == Fail {
-		s.intact = Fail
-	} else if linked && e.Chain == NotApplicable && s.intact == Pass {
-		s.intact = NotApplicable
+	if e.Chain == failed || e.Signature == failed {
+		s.intact = failed
+	} else if linked && e.Chain == notApplicable && s.intact == Pass {
+		s.intact = notApplicable
 	}
 	s.length++
 	s.last, s.lastKeyID = &e.hash, e.KeyID
@@ -108,14 +108,14 @@ func (s *sequence) checkLink(e *examined, first bool) Check {
 		if !first {
 			e.warn("the receipt starts a new chain; nothing ties it to those before")
 		}
-		return NotApplicable
+		return notApplicable
 	}
 	switch {
 	case links(s.before) || links(s.last):
 		return Pass
 	case s.before == nil:
 		e.warn("the link was not checked: the receipt before it is missing or unreadable")
-		return NotApplicable
+		return notApplicable
 	}
 	return e.fail("chain_break", "it links to %s, but the receipt before it is %s: one was altered, removed or moved",
 		bareHex(e.link.hash), bareHex(*s.before))
@@ -152,7 +152,7 @@ func (s *sequence) finish() Summary {
 		summary.Call = s.checkCall()
 	}
 	for i := range s.References {
-		if check := s.checkReference(i); i == 0 || summary.Record == Pass || check == Fail {
+		if check := s.checkReference(i); i == 0 || summary.Record == Pass || check == failed {
 			summary.Record = check
 		}
 	}
@@ -170,7 +170,7 @@ func (s *sequence) checkHead() Check {
 			s.headAt, summary.Receipts)
 	case summary.Chains > 1:
 		return summary.fail("head_mismatch", "the head covers only the last of %d chains", summary.Chains)
-	case s.intact == Fail:
+	case s.intact == failed:
 		return summary.fail("head_mismatch", "the chain is broken before its head")
 	case s.intact != Pass:
 		return summary.cannotTell("head_mismatch",
@@ -185,7 +185,7 @@ func (s *sequence) checkCall() Check {
 		return s.summary.fail("call_not_found", "the record cites no valid receipt that is for the call")
 	case s.forCall == Invalid:
 		return s.summary.fail("call_not_found", "no valid receipt is for the call")
-	case s.forCall == Undecidable:
+	case s.forCall == undecidable:
 		return s.summary.cannotTell("call_not_found", "the receipts for the call could not be verified")
 	}
 	return Pass
@@ -206,7 +206,7 @@ func (s *sequence) checkReference(i int) Check {
 	case cited.KeyID != reference.ID:
 		return summary.fail(code, "the record cites the issuer %.100q, but that receipt is from %.100q",
 			reference.ID, cited.KeyID)
-	case cited.intact == Fail:
+	case cited.intact == failed:
 		return summary.fail(code, "the chain is broken before the receipt that the record cites")
 	case cited.Signature != Pass:
 		return summary.cannotTell(code, "the signature of the receipt that the record cites could not be checked")

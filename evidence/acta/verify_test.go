@@ -149,9 +149,9 @@ func TestOtherAlgorithms(t *testing.T) {
 		want      Check
 	}{
 		{curved.Public(), append(r.FillBytes(make([]byte, 32)), s.FillBytes(make([]byte, 32))...), Pass},
-		{curved.Public(), must(ecdsa.SignASN1(rand.Reader, curved, digest[:])), Fail},
+		{curved.Public(), must(ecdsa.SignASN1(rand.Reader, curved, digest[:])), failed},
 		{lattice.Public(), must(lattice.Sign(nil, []byte(payload), nil)), Pass},
-		{lattice.Public(), must(lattice.Sign(nil, []byte("other"), nil)), Fail},
+		{lattice.Public(), must(lattice.Sign(nil, []byte("other"), nil)), failed},
 	} {
 		key := jwk.Key{ID: kid, Public: c.public}
 		if results, _ := verify(t, Options{Keys: jwk.Set{key}}, envelope(payload, key.Algorithm(), c.signature)); results[0].Signature != c.want {
@@ -181,7 +181,7 @@ func TestKeyWindow(t *testing.T) {
 func TestPolicyAndSession(t *testing.T) {
 	options := Options{Keys: pinned.Keys, PolicyDigest: bareHex(log.Digest(nil)), Session: "s"}
 	results, _ := verify(t, options, chainOf(1, "s")[0], chainOf(1, "other")[0], signed("policy_digest", `"sha256:00"`, "session_id", `"s"`), signed())
-	for i, want := range [][2]Check{{Pass, Pass}, {Pass, Fail}, {Fail, Pass}, {Fail, Fail}} {
+	for i, want := range [][2]Check{{Pass, Pass}, {Pass, failed}, {failed, Pass}, {failed, failed}} {
 		if r := results[i]; [2]Check{r.PolicyFreshness, r.SessionBinding} != want || (r.Outcome == Valid) != (i == 0) {
 			t.Errorf("receipt %d: %+v, want %v", i, r, want)
 		}
@@ -203,15 +203,15 @@ func TestSequences(t *testing.T) {
 		code    string
 	}{
 		{"whole", Options{Head: hashOf(c[3]), Call: callNumber(2), References: cite(c[2], kid)}, c, "n/a pass pass pass", Valid, ""},
-		{"empty", Options{}, []string{"", " "}, "", Undecidable, "no_receipts"},
+		{"empty", Options{}, []string{"", " "}, "", undecidable, "no_receipts"},
 		{"removed", Options{}, []string{c[0], c[2], c[3]}, "n/a fail pass", Invalid, "chain_break"},
 		{"repeated", Options{}, []string{c[0], c[1], c[1]}, "n/a pass fail", Invalid, "chain_break"},
 		{"altered", Options{}, []string{c[0], strings.Replace(c[1], "deny", "allow", 1), c[2]}, "n/a n/a fail", Invalid, "invalid_signature"},
-		{"torn line", Options{}, []string{c[0], c[1][:80], c[2], c[3]}, "n/a n/a n/a pass", Undecidable, "bad_json"},
-		{"torn first line", Options{}, []string{c[0][:11], c[1], c[2]}, "n/a n/a pass", Undecidable, "bad_json"},
-		{"stray lines", Options{}, []string{c[0], "oops", "oops", "{}", c[1]}, "n/a n/a n/a n/a pass", Undecidable, "bad_json"},
-		{"huge line", Options{}, []string{c[0], strings.Repeat(" ", 2*maxSize) + c[1], c[1]}, "n/a n/a pass", Undecidable, "bad_json"},
-		{"link to an unsigned line", Options{}, []string{unsigned, signed("previousReceiptHash", `"`+log.Digest([]byte(unsigned)).String()+`"`)}, "n/a pass", Undecidable, "unknown_shape"},
+		{"torn line", Options{}, []string{c[0], c[1][:80], c[2], c[3]}, "n/a n/a n/a pass", undecidable, "bad_json"},
+		{"torn first line", Options{}, []string{c[0][:11], c[1], c[2]}, "n/a n/a pass", undecidable, "bad_json"},
+		{"stray lines", Options{}, []string{c[0], "oops", "oops", "{}", c[1]}, "n/a n/a n/a n/a pass", undecidable, "bad_json"},
+		{"huge line", Options{}, []string{c[0], strings.Repeat(" ", 2*maxSize) + c[1], c[1]}, "n/a n/a pass", undecidable, "bad_json"},
+		{"link to an unsigned line", Options{}, []string{unsigned, signed("previousReceiptHash", `"`+log.Digest([]byte(unsigned)).String()+`"`)}, "n/a pass", undecidable, "unknown_shape"},
 		{"indented among lines", Options{}, []string{c[0] + "\r", "\r", strings.ReplaceAll(c[1], `{"`, "{\r\n\t\""), "", c[2]}, "n/a pass pass", Valid, ""},
 		{"from the middle", Options{}, c[2:], "n/a pass", Valid, ""},
 		{"after previous", Options{Previous: hashOf(c[1]), References: cite(c[3], kid)}, c[2:], "pass pass", Valid, ""},
@@ -221,15 +221,15 @@ func TestSequences(t *testing.T) {
 		{"head cut", Options{Head: hashOf(c[3])}, c[:3], "n/a pass pass", Invalid, "head_mismatch"},
 		{"head passed", Options{Head: hashOf(c[0])}, c[:2], "n/a pass", Invalid, "head_mismatch"},
 		{"head of one chain of two", Options{Head: hashOf(c[0])}, []string{other[0], c[0]}, "n/a n/a", Invalid, "head_mismatch"},
-		{"head of a chain that lacks its start", Options{Head: hashOf(c[3])}, c[1:], "n/a pass pass", Undecidable, "head_mismatch"},
+		{"head of a chain that lacks its start", Options{Head: hashOf(c[3])}, c[1:], "n/a pass pass", undecidable, "head_mismatch"},
 		{"head after previous", Options{Head: hashOf(c[3]), Previous: hashOf(c[0])}, c[1:], "pass pass pass", Valid, ""},
 		{"head of nothing", Options{Head: hashOf(c[0])}, nil, "", Invalid, "head_mismatch"},
 		{"other call", Options{Call: callNumber(9)}, c[:1], "n/a", Invalid, "call_not_found"},
 		{"call that is not the cited one", Options{Call: callNumber(1), References: cite(c[2], kid)}, c, "n/a pass pass pass", Invalid, "call_not_found"},
 		{"cited head cut", Options{References: slices.Concat(cite(c[0], kid), cite(c[2], kid))}, c[:2], "n/a pass", Invalid, "record_mismatch"},
 		{"cited under another issuer", Options{References: cite(c[0], "other")}, c[:1], "n/a", Invalid, "record_mismatch"},
-		{"cited chain lacks its start", Options{References: cite(c[2], kid)}, c[1:3], "n/a pass", Undecidable, "record_mismatch"},
-		{"cited with no digest", Options{References: []log.Reference{{Rel: RelChain, ID: kid}}}, c[:1], "n/a", Undecidable, "record_mismatch"},
+		{"cited chain lacks its start", Options{References: cite(c[2], kid)}, c[1:3], "n/a pass", undecidable, "record_mismatch"},
+		{"cited with no digest", Options{References: []log.Reference{{Rel: RelChain, ID: kid}}}, c[:1], "n/a", undecidable, "record_mismatch"},
 	} {
 		test.options.Keys = pinned.Keys
 		results, summary := verify(t, test.options, test.lines...)
@@ -246,11 +246,11 @@ func TestSequences(t *testing.T) {
 func TestChecksOfTheSequenceNeedGoodReceipts(t *testing.T) {
 	c := chainOf(4, "s")
 	options := Options{Keys: pinned.Keys, Head: hashOf(c[3]), Call: callNumber(2), References: []log.Reference{{ID: kid, Digest: hashOf(c[2]).String()}}}
-	if _, s := verify(t, options, c[0], c[2], c[3]); s.Head != Fail || s.Call != Fail || s.Record != Fail {
+	if _, s := verify(t, options, c[0], c[2], c[3]); s.Head != failed || s.Call != failed || s.Record != failed {
 		t.Errorf("a broken chain: %+v", s)
 	}
 	options.Keys = nil
-	if _, s := verify(t, options, c...); s.Outcome != Undecidable || s.Call != NotApplicable || s.Record != NotApplicable {
+	if _, s := verify(t, options, c...); s.Outcome != undecidable || s.Call != notApplicable || s.Record != notApplicable {
 		t.Errorf("no key: %+v", s)
 	}
 }
@@ -272,7 +272,7 @@ func TestOrderAcrossBatches(t *testing.T) {
 func TestStopping(t *testing.T) {
 	failure, ignore := errors.New("failure"), func(Result) error { return nil }
 	broken := io.MultiReader(strings.NewReader(signed()+"\n{\n"), iotest.ErrReader(failure))
-	if s, err := Verify(t.Context(), Split("", broken), pinned, ignore); !errors.Is(err, failure) || s.Valid != 1 || s.Outcome != Undecidable {
+	if s, err := Verify(t.Context(), Split("", broken), pinned, ignore); !errors.Is(err, failure) || s.Valid != 1 || s.Outcome != undecidable {
 		t.Errorf("a failed read: %+v, %v", s, err)
 	}
 	endless := func(yield func(Text, error) bool) {
