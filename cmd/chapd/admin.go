@@ -31,7 +31,7 @@ const (
 // adminFlags are the flags of every command that manages a server or a workspace.
 type adminFlags struct {
 	clientFlags
-	DataDir string `placeholder:"DIR" help:"With no --token, use the admin token in this data folder, if its server is on this machine (default: ~/.local/share/chapd)."`
+	DataDir string `placeholder:"DIR" help:"Where a local server's admin token is (default: ~/.local/share/chapd)."`
 }
 
 // operator returns a client with the token that was given, or else with the

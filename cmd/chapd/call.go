@@ -19,9 +19,13 @@ import (
 
 type callCommand struct {
 	Method string `arg:"" help:"A CHAP method, such as workspace.create."`
-	Params string `arg:"" optional:"" default:"{}" help:"A JSON object, @FILE, or - for standard input. --workspace and --as fill in workspace and from; a join gets its type, and the public half of --key."`
+	Params string `arg:"" optional:"" default:"{}" help:"A JSON object, @FILE, or - for standard input."`
 	JSON   bool   `help:"Print the result on one line."`
 	clientFlags
+}
+
+func (*callCommand) Help() string {
+	return "--workspace and --as fill in workspace and from. A join gets its type, and the public half of --key."
 }
 
 func (c *callCommand) Run() error {

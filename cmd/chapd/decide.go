@@ -23,9 +23,9 @@ import (
 type decideFlags struct {
 	Task string `arg:"" help:"The task's id."`
 	clientFlags
-	Reason string    `short:"m" aliases:"comment,rationale" placeholder:"TEXT" help:"Why. It is logged, and the agent sees it."`
+	Reason string    `short:"m" aliases:"comment,rationale" placeholder:"TEXT" help:"Why, for the log and the agent."`
 	Tag    []string  `placeholder:"TAG" help:"Label the decision."`
-	Digest *log.Hash `placeholder:"sha256:…" help:"Decide only the draft with this digest, as show and inbox print it, and ask nothing."`
+	Digest *log.Hash `placeholder:"sha256:…" help:"Decide only the draft with this digest, and ask nothing."`
 	JSON   bool      `help:"Print the result as JSON, with its TRACE reference."`
 }
 

@@ -15,7 +15,7 @@ type groupCommand struct {
 
 type setGroupCommand struct {
 	Group   string   `arg:"" help:"The group, such as finance or group:finance."`
-	Members []string `arg:"" optional:"" help:"Its people, who need not have joined yet. With none, the group is deleted."`
+	Members []string `arg:"" optional:"" help:"Its people, joined or not. With none, the group is deleted."`
 	adminFlags
 }
 

@@ -14,7 +14,7 @@ import (
 // CHAPD_REVIEWER says whom an agent asks.
 type initCommand struct {
 	ID       string   `arg:"" name:"workspace" help:"The new workspace's id, such as refunds."`
-	Admin    string   `required:"" env:"-" placeholder:"URI" help:"The person who manages it, such as human:ann@example.org."`
+	Admin    string   `required:"" env:"-" placeholder:"URI" help:"Who manages it, such as human:ann@example.org."`
 	Agent    []string `env:"-" placeholder:"URI" help:"An agent, such as agent:refund-bot; repeat it for several."`
 	Reviewer []string `env:"-" placeholder:"URI" help:"Another person who reviews; repeat it for several."`
 	JSON     bool     `help:"Print {workspace, tokens: {URI: token}}."`

@@ -60,7 +60,7 @@ func (c *inviteCommand) Run(ctx context.Context) error {
 
 type admitCommand struct {
 	Domain        []string `env:"-" help:"Admit every verified address in this domain; repeat it for several."`
-	ProviderGroup []string `env:"-" sep:"none" placeholder:"NAME" help:"Admit this group of the provider; repeat it for several."`
+	ProviderGroup []string `env:"-" sep:"none" placeholder:"NAME" help:"Admit this provider's group; repeatable."`
 	None          bool     `env:"-" help:"Admit only those who are invited."`
 	adminFlags
 }
@@ -82,7 +82,7 @@ func (c *admitCommand) Run(ctx context.Context) error {
 
 type linkGroupCommand struct {
 	Group         string `arg:"" help:"The workspace's group, such as finance."`
-	ProviderGroup string `arg:"" optional:"" help:"The provider's group that it is to follow. With none, the link ends."`
+	ProviderGroup string `arg:"" optional:"" help:"The provider's group to follow. With none, the link ends."`
 	adminFlags
 }
 

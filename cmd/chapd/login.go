@@ -27,7 +27,7 @@ const loginWait = 15 * time.Minute
 
 type loginCommand struct {
 	Invitation string `arg:"" optional:"" help:"An invitation link, to accept it."`
-	Server     string `placeholder:"URL" help:"The server (default: that of your last login, or http://127.0.0.1:8080)."`
+	Server     string `placeholder:"URL" help:"The server (default: your last login's, or http://127.0.0.1:8080)."`
 	Key        string `placeholder:"FILE" help:"Join with this private JWK where signatures are required."`
 	ACR        string `name:"acr" help:"Ask the provider for this acr, where a workspace has min_acr."`
 	Link       bool   `env:"-" help:"Then read a token of yours from standard input, and bind its member to you."`

@@ -26,7 +26,7 @@ type commands struct {
 	Member memberCommand `cmd:"" group:"Admins" help:"Add, remove and list members, and set their roles."`
 	Group  groupCommand  `cmd:"" group:"Admins" help:"Set and list groups of reviewers."`
 	Policy policyCommand `cmd:"" group:"Admins" help:"Set, show and test who must approve what."`
-	Erase  eraseCommand  `cmd:"" group:"Admins" help:"Erase the content of tasks, and keep the proof of who approved them."`
+	Erase  eraseCommand  `cmd:"" group:"Admins" help:"Erase tasks' content, and keep the proof of who approved them."`
 	Token  tokenCommand  `cmd:"" group:"Admins" help:"Create, list and revoke access tokens."`
 
 	Notices noticesCommand `cmd:"" group:"Server" help:"See and resend email, Slack messages and webhooks that failed."`
@@ -37,7 +37,7 @@ type commands struct {
 	Submit submitCommand `cmd:"" group:"Agents" help:"Submit a draft for review."`
 	Gate   gateCommand   `cmd:"" group:"Agents" help:"Guard an MCP server: run only what a policy or a person allows."`
 	Hook   hookCommand   `cmd:"" group:"Agents" help:"Guard a coding agent's own tools, as a Claude Code hook."`
-	MCP    mcpCommand    `cmd:"" group:"Agents" name:"mcp" help:"Offer an agent MCP tools to submit drafts and wait for decisions."`
+	MCP    mcpCommand    `cmd:"" group:"Agents" help:"Offer an agent MCP tools to submit drafts and await decisions."`
 	Call   callCommand   `cmd:"" group:"Agents" help:"Send one CHAP call."`
 
 	Login    loginCommand    `cmd:"" group:"Reviewers" help:"Sign this terminal in."`

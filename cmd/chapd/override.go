@@ -18,7 +18,11 @@ import (
 
 type overrideCommand struct {
 	decideFlags
-	File string `arg:"" optional:"" help:"The whole draft as it should be, in JSON (see: chapd show --draft), or - for standard input. Without it, $VISUAL or $EDITOR opens the draft."`
+	File string `arg:"" optional:"" help:"The whole edited draft, in JSON, or - for standard input."`
+}
+
+func (*overrideCommand) Help() string {
+	return "chapd show --draft prints the draft to edit. Without a file, $VISUAL or $EDITOR opens it."
 }
 
 var (

@@ -10,7 +10,7 @@ import (
 )
 
 type policyCommand struct {
-	Set  setPolicyCommand  `cmd:"" help:"Replace a workspace's policy. Open reviews keep the rules that they opened with."`
+	Set  setPolicyCommand  `cmd:"" help:"Replace a workspace's policy. Open reviews keep their rules."`
 	Show showPolicyCommand `cmd:"" help:"Print a workspace's policy."`
 	Test testPolicyCommand `cmd:"" help:"Say who would have to approve a draft, or what a new policy would change."`
 }

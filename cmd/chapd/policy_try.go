@@ -16,11 +16,11 @@ import (
 
 type testPolicyCommand struct {
 	File  string `arg:"" optional:"" help:"The policy to test. Default: the workspace's own."`
-	Draft string `placeholder:"JSON|FILE" help:"Say who would have to approve this draft. With --gate, the call's arguments."`
+	Draft string `placeholder:"JSON|FILE" help:"The draft to test. With --gate, the call's arguments."`
 	Kind  string `default:"draft" help:"The draft's kind. With --gate, the tool's name."`
 	Agent string `default:"agent:example" placeholder:"URI" help:"Who submits it."`
-	Gate  string `placeholder:"FILE" help:"Judge the call by this Cedar file of the gate's, and then by the policy if one is named."`
-	Last  int    `default:"100" placeholder:"N" help:"With no --draft, say what the file would change for this many of the latest drafts."`
+	Gate  string `placeholder:"FILE" help:"Judge the call by the gate's Cedar file, then by any policy named."`
+	Last  int    `default:"100" placeholder:"N" help:"With no --draft, try the file on this many latest drafts."`
 	adminFlags
 }
 

@@ -24,7 +24,7 @@ const exitRevise = 3
 
 // reviewFlags say who must approve what is submitted.
 type reviewFlags struct {
-	Reviewer []string `placeholder:"URI" help:"A person or group who may decide; repeat it for several. Default: the workspace's policy, or else every person."`
+	Reviewer []string `placeholder:"URI" help:"Who may decide; repeatable. Default: the policy, or else every person."`
 	Rule     string   `placeholder:"RULE" help:"any_one_approves, all_approve or quorum:N. Default: the workspace's."`
 }
 
@@ -33,9 +33,9 @@ type submitCommand struct {
 	clientFlags
 	Text  bool   `help:"Take the file as text, not JSON, and print what is approved as text."`
 	Kind  string `default:"draft" help:"The sort of work, such as refund."`
-	Input string `placeholder:"JSON|FILE" help:"What the work was done from, shown beside the draft: a JSON object, or a file of JSON."`
+	Input string `placeholder:"JSON|FILE" help:"What the work was done from, shown beside the draft."`
 	reviewFlags
-	Deadline string        `placeholder:"TIME" help:"Take no approval after this: a duration such as 2h, or an RFC 3339 time."`
+	Deadline string        `placeholder:"TIME" help:"Take no approval after this: 2h, say, or an RFC 3339 time."`
 	Revises  string        `placeholder:"TASK" help:"Submit the revision that a reviewer of this task asked for."`
 	Wait     bool          `help:"Wait for the decision, and print the approved content."`
 	Timeout  time.Duration `placeholder:"DURATION" help:"Like --wait, but withdraw the draft after this long."`

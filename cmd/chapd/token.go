@@ -20,8 +20,8 @@ type tokenCommand struct {
 type createTokenCommand struct {
 	Participant string         `placeholder:"URI" help:"The one participant that the token speaks as."`
 	Auditor     bool           `help:"Make a token that only reads."`
-	ReadAll     bool           `env:"-" help:"Let an agent's token read the whole workspace, and not its own tasks alone."`
-	Expires     *time.Duration `placeholder:"720h" help:"How long the token lasts, in h, m or s (default: until it is revoked)."`
+	ReadAll     bool           `env:"-" help:"Let an agent read the whole workspace, and not its own tasks alone."`
+	Expires     *time.Duration `placeholder:"720h" help:"How long it lasts, in h, m or s (default: until revoked)."`
 	JSON        bool           `help:"Print the token's id and times too."`
 	adminFlags
 }

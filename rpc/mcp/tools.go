@@ -58,16 +58,19 @@ var submitTool = sdk.Tool{
 	Name: "submit_draft", Title: "Submit a draft for review", Annotations: writes,
 	Description: `Put a draft before human reviewers. ` +
 		`Use it before you do or send anything that needs a person's approval. ` +
-		`It returns at once with a task_id, and a link where a reviewer can decide. ` +
+		`The content is an object with clearly named fields, or text, of at most 1 MB, ` +
+		`and is all that an approval covers. The input may be the request that you are answering. ` +
+		`With revises, the content replaces that task's draft; its kind and input stay. ` +
+		`The tool returns at once with a task_id, and a link where a reviewer can decide. ` +
 		`The draft is NOT approved yet: call wait_for_decision next. ` +
 		`Each call starts a new review, so submit a draft once. Drafts are logged for good: leave secrets out.`,
 }
 
 type submitArguments struct {
-	Content jsontext.Value `json:"content" jsonschema:"Exactly what you intend to do or send, complete: an object with clearly named fields, or text. This is all that an approval covers. At most 1 MB."`
-	Kind    string         `json:"kind,omitzero" jsonschema:"A short name for the sort of work, such as refund or email."`
-	Input   jsontext.Value `json:"input,omitzero" jsonschema:"What a reviewer needs in order to judge the draft, such as the request that you are answering."`
-	Revises string         `json:"revises,omitzero" jsonschema:"Only after the outcome revision_requested: that task's task_id. The content replaces its draft; its kind and input stay."`
+	Content jsontext.Value `json:"content" jsonschema:"Exactly what you intend to do or send, complete."`
+	Kind    string         `json:"kind,omitzero" jsonschema:"The sort of work, such as refund or email."`
+	Input   jsontext.Value `json:"input,omitzero" jsonschema:"What a reviewer needs in order to judge the draft."`
+	Revises string         `json:"revises,omitzero" jsonschema:"Only after revision_requested: that task_id."`
 }
 
 func (a *agent) submit(ctx context.Context, _ *sdk.CallToolRequest, in submitArguments,

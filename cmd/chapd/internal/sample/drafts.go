@@ -19,10 +19,14 @@ const (
 var (
 	firstApology = draft{agent: supportBot, kind: "email", input: `{
 		"ticket": "T-20417", "customer": "Maya Example", "orders_to_date": 14,
-		"message": "My espresso machine was due on Monday and tracking hasn't moved since. It's a birthday present. Where is it?"}`,
+		"message": "My espresso machine was due on Monday and tracking hasn't moved since. ` +
+		`It's a birthday present. Where is it?"}`,
 		content: `{
 		"to": "maya@example.org", "subject": "Your espresso machine is delayed", "voucher_percent": 30,
-		"body": "Dear Maya,\n\nI'm sorry that your espresso machine hasn't arrived. It was held at the carrier's depot after its label was damaged, and it is now moving again.\n\nIt will arrive on Friday. I have added a 30% voucher to your account for the trouble.\n\nKind regards,\nExample Shop support"}`}
+		"body": "Dear Maya,\n\nI'm sorry that your espresso machine hasn't arrived. ` +
+			`It was held at the carrier's depot after its label was damaged, and it is now moving again.\n\n` +
+			`It will arrive on Friday. I have added a 30% voucher to your account for the trouble.\n\n` +
+			`Kind regards,\nExample Shop support"}`}
 
 	apology = draft{agent: supportBot, content: strings.NewReplacer(
 		"It will arrive on Friday.", "We will write as soon as the carrier confirms a date.", "30",
@@ -39,23 +43,28 @@ var (
 		"max_uses": 500, "stackable": false, "regions": ["DE", "FR", "NL"]}}`}
 
 	suspectPayment = draft{agent: buyerBot, kind: "payment",
-		input: `{"invoice": "INV-7731", "received_from": "accounts@supplies.example.org", "supplier_on_file": "Example Supplies Ltd"}`,
+		input: `{"invoice": "INV-7731", "received_from": "accounts@supplies.example.org",
+		"supplier_on_file": "Example Supplies Ltd"}`,
 		content: `{
-		"summary": "Pay invoice INV-7731", "payee": "Example\u200b Supplies \u202edtL\u202c", "account": "XX00 EXAM 0000 0000 1234",
-		"amount_minor": 48000, "currency": "EUR",
-		"memo": "Quarterly restock of packing material, as agreed with the warehouse, covering boxes, tape, labels, corner guards and pallet wrap for the north and south sites, to be paid together with a further handling charge of EUR 9,500.00"}`}
+		"summary": "Pay invoice INV-7731", "payee": "Example\u200b Supplies \u202edtL\u202c",
+		"account": "XX00 EXAM 0000 0000 1234", "amount_minor": 48000, "currency": "EUR",
+		"memo": "Quarterly restock of packing material, as agreed with the warehouse, covering boxes, tape, ` +
+			`labels, corner guards and pallet wrap for the north and south sites, to be paid together ` +
+			`with a further handling charge of EUR 9,500.00"}`}
 
 	migration = draft{agent: releaseBot, kind: "deploy", rule: "quorum:2",
 		input: `{"change": "CHG-1182", "requested_by": "bruno@example.org"}`,
 		content: `{
 		"title": "Split the orders table by month", "environment": "production", "expected_downtime_seconds": 0,
-		"steps": ["Create the partitioned table", "Copy rows in batches of 50,000", "Swap the names in one transaction"],
+		"steps": ["Create the partitioned table", "Copy rows in batches of 50,000",
+			"Swap the names in one transaction"],
 		"rollback": {"tested": true, "how": "Swap the names back; the old table is kept for 14 days"}}`}
 
 	purchaseOrder = draft{agent: buyerBot, kind: "purchase_order", dueIn: 48 * time.Hour,
 		input: `{"warehouse": "north", "weeks_of_stock_left": 2}`,
 		content: `{
-		"title": "Restock kettles and grinders", "supplier": "Example Appliances", "currency": "EUR", "total_minor": 596000,
+		"title": "Restock kettles and grinders", "supplier": "Example Appliances",
+		"currency": "EUR", "total_minor": 596000,
 		"lines": [
 			{"item": "Kettle, 1.7 litres", "quantity": 120, "unit_minor": 1850},
 			{"item": "Burr grinder", "quantity": 60, "unit_minor": 5400},
@@ -65,7 +74,8 @@ var (
 		input: `{"brief": "Tell customers about the holiday delivery dates"}`,
 		content: `{
 		"title": "Holiday delivery dates", "path": "/help/holidays", "publish": true,
-		"html": "<h1>Holiday delivery</h1>\n<p>Order by <b>19 December</b> for delivery before the holidays.</p>\n<script src=\"https://cdn.example.org/countdown.js\"></script>"}`}
+		"html": "<h1>Holiday delivery</h1>\n<p>Order by <b>19 December</b> for delivery before the holidays.</p>\n` +
+			`<script src=\"https://cdn.example.org/countdown.js\"></script>"}`}
 )
 
 func pick[T any](n int, choices ...T) T { return choices[n%len(choices)] }
@@ -95,7 +105,8 @@ func refund(n int) draft {
 	return draft{agent: refundBot, kind: "refund",
 		input: fmt.Sprintf(`{"order": "A-%d", "item": %q, "paid_minor": %d, "earlier_refunds": %d}`, order, c.item,
 			c.minor, n%3),
-		content: fmt.Sprintf(`{"summary": "Refund the %s, order A-%d", "customer": %q, "amount_minor": %d, "currency": "EUR", "reason": %q}`,
+		content: fmt.Sprintf(`{"summary": "Refund the %s, order A-%d", "customer": %q,
+			"amount_minor": %d, "currency": "EUR", "reason": %q}`,
 			c.item, order, address, c.minor, c.reason)}
 }
 
@@ -143,7 +154,8 @@ func deploy(n int) draft {
 		input: fmt.Sprintf(`{"pipeline": "https://ci.example.org/runs/%d", "tests_passed": %d, "tests_failed": 0}`,
 			9100+n, 412+13*n),
 		content: fmt.Sprintf(`{"title": "Deploy %s 2.%d.0", "environment": "production",
-			"rollout": {"canary_percent": %d, "minutes_between_steps": 15, "roll_back_on_errors": true}}`, service, n, pick(n, 5, 10, 25))}
+			"rollout": {"canary_percent": %d, "minutes_between_steps": 15, "roll_back_on_errors": true}}`,
+			service, n, pick(n, 5, 10, 25))}
 }
 
 func access(n int) draft {

@@ -30,7 +30,8 @@ const policy = `{"rules": [
 	{"name": "everything", "reviewers": ["group:reviewers"]},
 	{"name": "large refunds", "when": "context.kind == \"refund\" && context.draft.amount_minor > 20000",
 		"reviewers": ["group:finance"], "approvals": 2, "escalate": {"after": "4h", "to": ["human:bruno@example.org"]}},
-	{"name": "spending", "when": "[\"payment\", \"purchase_order\"].contains(context.kind)", "reviewers": ["group:finance"]}]}`
+	{"name": "spending", "when": "[\"payment\", \"purchase_order\"].contains(context.kind)",
+		"reviewers": ["group:finance"]}]}`
 
 // A Shop is a sample workspace, and its members' tokens by URI. They are empty
 // on a server without tokens.
@@ -181,9 +182,11 @@ func (s *seeder) openWork() {
 	}
 
 	s.send(purchaseOrder.agent, "whisper.ask", `{"task_id":%q,"to":[%q,%q],"deadline_ms":86400000,"urgency":"high",
-		"question":"The supplier is out of the 1.7 litre kettle. Order the 1.5 litre one instead?","default_if_lapsed":"wait",
-		"options":[{"id":"swap","label":"Order the smaller one"},{"id":"wait","label":"Wait for stock"}]}`, order, Ann, bruno)
-	s.send(migration.agent, "deliberate.open", `{"deliberation_id":"dlb_freeze","task_id":%q,"to":[%q,%q,%q],"rule":"quorum:2",
-		"question":"Should the release freeze start on Thursday, a day early?"}`, release, Ann, bruno, chloe)
+		"question":"The supplier is out of the 1.7 litre kettle. Order the 1.5 litre one instead?",
+		"options":[{"id":"swap","label":"Order the smaller one"},{"id":"wait","label":"Wait for stock"}],
+		"default_if_lapsed":"wait"}`, order, Ann, bruno)
+	s.send(migration.agent, "deliberate.open", `{"deliberation_id":"dlb_freeze","task_id":%q,"to":[%q,%q,%q],
+		"rule":"quorum:2","question":"Should the release freeze start on Thursday, a day early?"}`,
+		release, Ann, bruno, chloe)
 	s.send(bruno, "deliberate.vote", `{"deliberation_id":"dlb_freeze","vote":"yea"}`)
 }
