@@ -40,16 +40,12 @@ func (s *Server) receipt(r *request) (any, error) {
 
 func (s *Server) bundle(r *request) (any, error) {
 	id := r.PathValue("id")
-	first, err := s.reader.Creation(r.Context(), r.scope(), id)
-	if err != nil {
-		return nil, err
-	}
-	bundle, err := s.notary.Bundle(r.Context(), r.workspace, id, first)
+	bundle, err := s.reader.Bundle(r.Context(), r.scope(), id)
 	if err != nil {
 		return nil, err
 	}
 	r.saveAs("approval-" + id + ".json")
-	return bundle, s.reader.CheckAll(r.Context(), r.scope(), bundle.Entries)
+	return bundle, nil
 }
 
 func (s *Server) checkpoint(r *request) (any, error) {

@@ -54,7 +54,7 @@ func (n *Notifier) Status(ctx context.Context, workspace string) (status chap.No
 	failed, err := n.store.FailedNotices(ctx, f, maxFailedListed)
 	for _, notice := range failed {
 		notice.Destination = n.destination(notice.Destination).name
-		status.SetAside = append(status.SetAside, chap.FailedNotice(notice))
+		status.SetAside = append(status.SetAside, notice)
 	}
 	return status, err
 }

@@ -29,11 +29,7 @@ func (r *Reader) archivedTask(ctx context.Context, workspace, id string) (*chap.
 func (r *Reader) archivedTasks(ctx context.Context, workspace string, q TaskQuery, paging Paging) (*Page, error) {
 	page := &Page{}
 	err := r.search(ctx, workspace, q.Rounds, paging, func(tasks []index.Task) (bool, error) {
-		var ids []string
-		for _, task := range tasks {
-			ids = append(ids, task.ID)
-		}
-		latest, err := r.index.Latest(ctx, workspace, ids)
+		latest, err := r.index.Latest(ctx, workspace, idsOf(tasks))
 		if err != nil {
 			return false, err
 		}
@@ -65,10 +61,11 @@ func (q TaskQuery) rulesOut(latest *index.Round) bool {
 
 func (r *Reader) viewArchived(ctx context.Context, workspace string, latest *index.Round) (*chap.TaskView, error) {
 	task := latest.Task
-	entries := r.newEntryReader(ctx, workspace, task.Seq, latest.Opened.Seq)
+	seqs := []int64{task.Seq, latest.Opened.Seq}
 	for _, vote := range latest.Votes {
-		entries.expect(vote.Seq)
+		seqs = append(seqs, vote.Seq)
 	}
+	entries := r.newEntryReader(ctx, workspace, seqs)
 	created := entries.get(task.Seq)
 	view := &chap.TaskView{
 		TaskID: task.ID, Kind: task.Kind, State: task.State, Assignee: task.Assignee, Seq: task.Seq,

@@ -194,7 +194,7 @@ func (r *Reader) countEdits(ctx context.Context, workspace string, rounds []*ind
 			overrides = append(overrides, round.Ended.Seq)
 		}
 	}
-	entries := r.newEntryReader(ctx, workspace, overrides...)
+	entries := r.newEntryReader(ctx, workspace, overrides)
 	for _, seq := range overrides {
 		for _, field := range index.EditedFields(entries.get(seq)) {
 			counts[field]++

@@ -39,21 +39,16 @@ func (r *Reader) DescribeFor(ctx context.Context, workspace, uri string) (*chap.
 	if err != nil {
 		return nil, err
 	}
-	member, err := r.member(ctx, workspace, uri)
+	state := r.store.State(ctx, workspace)
+	data, err := state.Record(rules.Key{Kind: rules.KindMember, ID: uri})
+	if data == nil {
+		return descriptor, err
+	}
+	member, err := rules.ViewMember(state, nil, data)
 	if member != nil {
 		descriptor.Members = []chap.MemberView{*member}
 	}
 	return descriptor, err
-}
-
-// member returns nil if the workspace has no such member.
-func (r *Reader) member(ctx context.Context, workspace, uri string) (*chap.MemberView, error) {
-	state := r.store.State(ctx, workspace)
-	data, err := state.Record(rules.Key{Kind: rules.KindMember, ID: uri})
-	if data == nil {
-		return nil, err
-	}
-	return rules.ViewMember(state, nil, data)
 }
 
 // Members lists the members of one type, or of all, in the order in which they joined.
@@ -62,5 +57,5 @@ func (r *Reader) Members(ctx context.Context, workspace, ofType string, paging P
 	if ofType != "" {
 		from.States = []string{ofType}
 	}
-	return list(ctx, r, workspace, from, paging, rules.ViewMember)
+	return list(ctx, r, workspace, r.listed(ctx, workspace, from, paging), paging, rules.ViewMember)
 }

@@ -1,15 +1,13 @@
 package query
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"iter"
 	"math"
-	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -87,85 +85,24 @@ func (p *Page) add(paging Paging, position Cursor, item any) (bool, error) {
 // chunkSize is how many records are read at a time, with their entries.
 const chunkSize = 128
 
-// A pageState is a stored state that fetches, with an entry, as many as fit in a
-// page of those that the next records are likely to need.
-type pageState struct {
-	store.State
-	some func(seqs []int64) ([]log.Entry, error)
-	// upcoming starts with the record that is being viewed.
-	upcoming []item
-	entries  map[int64]log.Entry
-	// records holds the members and groups that the page has asked for.
-	records map[rules.Key][]byte
-}
-
-func (r *Reader) newPageState(ctx context.Context, workspace string) *pageState {
-	return &pageState{
-		State:   r.store.State(ctx, workspace),
-		some:    func(seqs []int64) ([]log.Entry, error) { return r.store.Some(ctx, workspace, seqs) },
-		entries: map[int64]log.Entry{},
-		records: map[rules.Key][]byte{},
-	}
-}
-
-func (s *pageState) Record(key rules.Key) ([]byte, error) {
-	if data, ok := s.records[key]; ok {
-		return data, nil
-	}
-	data, err := s.State.Record(key)
-	if err == nil && key.Kind != rules.KindTask {
-		s.records[key] = data
-	}
-	return data, err
-}
-
-func (s *pageState) Entry(seq int64) (log.Entry, error) {
-	if _, ok := s.entries[seq]; !ok && slices.Contains(s.upcoming[0].Shown(), seq) {
-		var seqs []int64
-		for _, record := range s.upcoming {
-			seqs = append(seqs, record.Shown()...)
-		}
-		entries, err := s.some(seqs[slices.Index(seqs, seq):])
-		if err != nil {
-			return log.Entry{}, err
-		}
-		clear(s.entries)
-		for _, e := range entries {
-			s.entries[e.Seq] = e
-		}
-	}
-	if e, ok := s.entries[seq]; ok {
-		return e, nil
-	}
-	return s.State.Entry(seq)
-}
-
-// An entryReader reads entries in an order that it is told beforehand, a page at a time. It keeps its first fault.
+// An entryReader reads entries a page at a time, and keeps its first fault.
 type entryReader struct {
-	some     func(seqs []int64) ([]log.Entry, error)
-	upcoming []int64
-	page     []log.Entry
-	err      error
+	state *store.CachedState
+	err   error
 }
 
-func (r *Reader) newEntryReader(ctx context.Context, workspace string, upcoming ...int64) *entryReader {
-	some := func(seqs []int64) ([]log.Entry, error) { return r.store.Some(ctx, workspace, seqs) }
-	return &entryReader{some: some, upcoming: upcoming}
+// newEntryReader is told which entries will be read, in order.
+func (r *Reader) newEntryReader(ctx context.Context, workspace string, upcoming []int64) *entryReader {
+	state := r.store.CachedState(ctx, workspace)
+	state.Upcoming = func() []int64 { return upcoming }
+	return &entryReader{state: state}
 }
 
-func (r *entryReader) expect(seqs ...int64) { r.upcoming = append(r.upcoming, seqs...) }
-
-func (r *entryReader) get(seq int64) log.Entry {
-	wanted := func(e log.Entry) bool { return e.Seq == seq }
-	if !slices.ContainsFunc(r.page, wanted) && r.err == nil {
-		r.upcoming = r.upcoming[slices.Index(r.upcoming, seq)+1:]
-		r.page, r.err = r.some(append([]int64{seq}, r.upcoming...))
+func (r *entryReader) get(seq int64) (e log.Entry) {
+	if r.err == nil {
+		e, r.err = r.state.Entry(seq)
 	}
-	if i := slices.IndexFunc(r.page, wanted); i >= 0 {
-		return r.page[i]
-	}
-	r.err = cmp.Or(r.err, fmt.Errorf("%w: audit/%d", store.ErrNoEntry, seq))
-	return log.Entry{}
+	return e
 }
 
 // An item is a record, and its place in a list.
@@ -195,18 +132,35 @@ func (r *Reader) listed(ctx context.Context, workspace string, from store.List, 
 	}
 }
 
-// fill returns a page of the views of some records. view returns nil to pass one over.
-func fill[V any](ctx context.Context, r *Reader, workspace string, from chunks, paging Paging,
-	view func(state rules.State, data []byte) (*V, error),
+// A viewer returns the view of a record, or nil to pass it over.
+type viewer[V any] func(state rules.State, w *rules.Workspace, data []byte) (*V, error)
+
+// list returns a page of the views of some records.
+func list[V any](ctx context.Context, r *Reader, workspace string, from chunks, paging Paging, view viewer[V],
 ) (*Page, error) {
-	page, state := &Page{}, r.newPageState(ctx, workspace)
+	head, err := r.store.Head(ctx, workspace)
+	if err != nil {
+		return nil, err
+	}
+	return fill(r.store.CachedState(ctx, workspace), &head.Workspace, from, paging, view)
+}
+
+// fill is [list] for a caller that has read the head.
+func fill[V any](state *store.CachedState, w *rules.Workspace, from chunks, paging Paging, view viewer[V],
+) (*Page, error) {
+	page := &Page{}
 	for items, err := range from {
 		if err != nil {
 			return nil, err
 		}
-		for i, item := range items {
-			state.upcoming = items[i:]
-			viewed, err := view(state, item.Data)
+		state.Upcoming = sync.OnceValue(func() (seqs []int64) {
+			for _, item := range items {
+				seqs = append(seqs, item.Shown()...)
+			}
+			return seqs
+		})
+		for _, item := range items {
+			viewed, err := view(state, w, item.Data)
 			if err != nil {
 				return nil, err
 			}
@@ -219,18 +173,4 @@ func fill[V any](ctx context.Context, r *Reader, workspace string, from chunks, 
 		}
 	}
 	return page, nil
-}
-
-// list returns a page of the views of a list's records.
-func list[V any](ctx context.Context, r *Reader, workspace string, from store.List, paging Paging,
-	view func(state rules.State, w *rules.Workspace, data []byte) (*V, error),
-) (*Page, error) {
-	head, err := r.store.Head(ctx, workspace)
-	if err != nil {
-		return nil, err
-	}
-	records := r.listed(ctx, workspace, from, paging)
-	return fill(ctx, r, workspace, records, paging, func(state rules.State, data []byte) (*V, error) {
-		return view(state, &head.Workspace, data)
-	})
 }

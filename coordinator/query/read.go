@@ -133,7 +133,7 @@ func (r *Reader) readEntries(ctx context.Context, scope Scope, h store.Head, q r
 	// CHAP's entries hold requests only.
 	requests := func(yield func(log.Entry, error) bool) {
 		count := int64(0)
-		for e, err := range r.visible(ctx, scope, r.store.Entries(ctx, id, filter, false)) {
+		for e, err := range r.entries(ctx, scope, filter, false) {
 			if filter.TaskID != "" { // a client that follows its task, and not a replay of the chain
 				e = opened(e)
 			}

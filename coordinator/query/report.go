@@ -98,10 +98,11 @@ func (p *report) rows(ctx context.Context, search *index.Search) iter.Seq2[*row,
 				return
 			}
 			rounds = slices.DeleteFunc(rounds, func(round *index.Round) bool { return round.Number == 0 })
-			entries := p.reader.newEntryReader(ctx, p.workspace)
+			var seqs []int64
 			for _, round := range rounds {
-				entries.expect(p.needs(round)...)
+				seqs = append(seqs, p.needs(round)...)
 			}
+			entries := p.reader.newEntryReader(ctx, p.workspace, seqs)
 			for _, round := range rounds {
 				row := newRow(round)
 				wanted := p.addContent(row, round, entries)

@@ -1,9 +1,9 @@
 package query
 
 import (
-	"cmp"
 	"context"
 	"iter"
+	"maps"
 	"slices"
 
 	"github.com/chapd/chapd/coordinator/rules"
@@ -51,7 +51,7 @@ func (s Scope) holdsTask(state rules.State, id string) (bool, error) {
 	if s.Agent == "" {
 		return true, nil
 	}
-	data, err := state.Record(rules.Key{Kind: rules.KindTask, ID: id})
+	data, err := state.Record(store.TaskKey(id))
 	if err != nil {
 		return false, err
 	}
@@ -111,71 +111,34 @@ func (r *Reader) CheckEntry(ctx context.Context, scope Scope, seq int64) error {
 
 // Events yields the entries from ≤ seq < to that are within the scope now.
 func (r *Reader) Events(ctx context.Context, scope Scope, from, to int64) iter.Seq2[log.Entry, error] {
-	all := r.store.Entries(ctx, scope.Workspace, log.Filter{FromSeq: from, ToSeq: to}, false)
-	if scope.Agent == "" {
-		return all
-	}
-	return func(yield func(log.Entry, error) bool) {
-		for batch, err := range inBatches(all) {
-			if err == nil {
-				batch, err = r.heldEntries(ctx, scope, batch)
-			}
-			if err != nil {
-				yield(log.Entry{}, err)
-				return
-			}
-			for _, e := range batch {
-				if !yield(e, nil) {
-					return
-				}
-			}
-		}
-	}
+	return r.entries(ctx, scope, log.Filter{FromSeq: from, ToSeq: to}, false)
 }
 
-// inBatches groups entries, up to chunkSize or about maxPageBytes at a time.
-func inBatches(entries iter.Seq2[log.Entry, error]) iter.Seq2[[]log.Entry, error] {
-	return func(yield func([]log.Entry, error) bool) {
-		var batch []log.Entry
-		size := 0
-		for e, err := range entries {
-			if err != nil {
-				yield(nil, err)
-				return
-			}
-			batch = append(batch, e)
-			size += len(e.Record) + len(e.Result)
-			if len(batch) < chunkSize && size < maxPageBytes {
-				continue
-			}
-			if !yield(batch, nil) {
-				return
-			}
-			batch, size = nil, 0
-		}
-		yield(batch, nil)
-	}
+// entries yields those that match a filter, and are within the scope now.
+func (r *Reader) entries(ctx context.Context, scope Scope, f log.Filter, reverse bool) iter.Seq2[log.Entry, error] {
+	return r.store.EntriesKept(ctx, scope.Workspace, f, reverse, func(page []log.Entry) ([]log.Entry, error) {
+		return r.heldEntries(ctx, scope, page)
+	})
 }
 
-// heldEntries keeps the entries that an agent's scope covers. It fetches their tasks in one query.
+// heldEntries keeps the entries that a scope covers. Every read of entries asks it.
 func (r *Reader) heldEntries(ctx context.Context, scope Scope, entries []log.Entry) ([]log.Entry, error) {
-	var keys []store.Key
+	if scope.Agent == "" {
+		return entries, nil
+	}
 	held := map[string]bool{}
 	for _, e := range entries {
 		for _, id := range tasksOf(e) {
-			if _, wanted := held[id]; !wanted {
-				held[id] = false
-				keys = append(keys, taskKey(scope.Workspace, id))
-			}
+			held[id] = false
 		}
 	}
-	records, err := r.store.Records(ctx, keys)
+	state := r.store.State(ctx, scope.Workspace)
+	tasks, err := state.Tasks(slices.Collect(maps.Keys(held)))
 	if err != nil {
 		return nil, err
 	}
-	state := r.store.State(ctx, scope.Workspace)
-	for _, record := range records {
-		if held[record.ID], err = scope.holdsRecord(state, record.Data); err != nil {
+	for _, task := range tasks {
+		if held[task.ID], err = scope.holdsRecord(state, task.Data); err != nil {
 			return nil, err
 		}
 	}
@@ -187,57 +150,14 @@ func (r *Reader) heldEntries(ctx context.Context, scope Scope, entries []log.Ent
 	}), nil
 }
 
-func taskKey(workspace, id string) store.Key {
-	return store.Key{Workspace: workspace, Key: rules.Key{Kind: rules.KindTask, ID: id}}
-}
-
 // tasksOf returns the ids of the tasks that an entry names or creates. One that would replace a task
 // holds the successor's input, so it counts as the successor's alone, and as no task's if it was refused.
 func tasksOf(e log.Entry) []string {
 	ids := []string{e.StringParam("task_id"), e.StringResult("task_id")}
-	if replaces(e) {
+	if method := e.Method(); method == "control.supersede" || method == "escalate.raise" {
 		ids = []string{e.StringResult("new_task_id")}
 	}
 	return slices.DeleteFunc(ids, func(id string) bool { return id == "" || len(id) > maxTaskID })
-}
-
-func replaces(e log.Entry) bool {
-	return e.Method() == "control.supersede" || e.Method() == "escalate.raise"
-}
-
-// CheckAll refuses entries of a task that the scope covers if one of them made another's task.
-func (r *Reader) CheckAll(ctx context.Context, scope Scope, entries []log.Entry) error {
-	for _, e := range entries {
-		if hidden, err := r.hides(ctx, scope, e); hidden || err != nil {
-			return cmp.Or(err, scope.refuse("this task was replaced by one that is not the agent's"))
-		}
-	}
-	return nil
-}
-
-// hides reports whether an entry of a task that the scope covers is kept from it, since it made another's task.
-func (r *Reader) hides(ctx context.Context, scope Scope, e log.Entry) (bool, error) {
-	if scope.Agent == "" || !replaces(e) {
-		return false, nil
-	}
-	held, err := r.heldEntries(ctx, scope, []log.Entry{e})
-	return len(held) == 0, err
-}
-
-// visible passes over the entries that [Reader.hides].
-func (r *Reader) visible(ctx context.Context, scope Scope, entries iter.Seq2[log.Entry, error],
-) iter.Seq2[log.Entry, error] {
-	return func(yield func(log.Entry, error) bool) {
-		for e, err := range entries {
-			hidden := false
-			if err == nil {
-				hidden, err = r.hides(ctx, scope, e)
-			}
-			if (err != nil || !hidden) && !yield(e, err) {
-				return
-			}
-		}
-	}
 }
 
 // maxTaskID is far above the length of any id that the rules make.

@@ -9,6 +9,7 @@ import (
 	"github.com/chapd/chapd/coordinator/query/index"
 	"github.com/chapd/chapd/coordinator/rules"
 	"github.com/chapd/chapd/coordinator/store"
+	"github.com/chapd/chapd/evidence/bundle"
 	"github.com/chapd/chapd/internal/errs"
 	"github.com/chapd/chapd/log"
 )
@@ -35,7 +36,7 @@ func noTask(workspace, id string) error {
 func (r *Reader) Task(ctx context.Context, scope Scope, id string) (*chap.TaskView, error) {
 	return store.Retry(ctx, func() (*chap.TaskView, error) {
 		state := r.store.State(ctx, scope.Workspace)
-		data, err := state.Record(rules.Key{Kind: rules.KindTask, ID: id})
+		data, err := state.Record(store.TaskKey(id))
 		if err != nil {
 			return nil, err
 		}
@@ -92,9 +93,10 @@ func (r *Reader) Tasks(ctx context.Context, scope Scope, q TaskQuery, paging Pag
 	default:
 		records = r.found(ctx, scope.Workspace, q, paging)
 	}
-	return fill(ctx, r, scope.Workspace, records, paging, func(state rules.State, data []byte) (*chap.TaskView, error) {
-		return r.viewTask(state, scope, &head.Workspace, data, q.Latest)
-	})
+	view := func(state rules.State, w *rules.Workspace, data []byte) (*chap.TaskView, error) {
+		return r.viewTask(state, scope, w, data, q.Latest)
+	}
+	return fill(r.store.CachedState(ctx, scope.Workspace), &head.Workspace, records, paging, view)
 }
 
 func hasNoOpenRound(state string) bool {
@@ -142,15 +144,18 @@ func (r *Reader) search(ctx context.Context, workspace string, f index.Filter, p
 	return nil
 }
 
+func idsOf(tasks []index.Task) (ids []string) {
+	for _, task := range tasks {
+		ids = append(ids, task.ID)
+	}
+	return ids
+}
+
 // found yields the records of the tasks that the index finds.
 func (r *Reader) found(ctx context.Context, workspace string, q TaskQuery, paging Paging) chunks {
 	return func(yield func([]item, error) bool) {
 		err := r.search(ctx, workspace, q.Rounds, paging, func(tasks []index.Task) (bool, error) {
-			keys := make([]store.Key, len(tasks))
-			for i, task := range tasks {
-				keys[i] = taskKey(workspace, task.ID)
-			}
-			records, err := r.store.Records(ctx, keys)
+			records, err := r.store.State(ctx, workspace).Tasks(idsOf(tasks))
 			if err != nil {
 				return false, err
 			}
@@ -202,45 +207,51 @@ type ReviewFilter struct {
 
 // Reviews lists each [chap.PendingReview] that matches.
 func (r *Reader) Reviews(ctx context.Context, scope Scope, f ReviewFilter, paging Paging) (*Page, error) {
-	head, err := r.store.Head(ctx, scope.Workspace)
-	if err != nil {
-		return nil, err
-	}
 	from := store.List{Kind: rules.KindTask, Order: store.ByQueue}
 	if f.ByDeadline {
 		from.Order = store.ByDeadline
 	}
 	open := r.listed(ctx, scope.Workspace, from, paging)
 	open = r.matching(ctx, scope.Workspace, index.Filter{Words: f.Search}, open)
-	view := func(state rules.State, data []byte) (*chap.PendingReview, error) {
+	view := func(state rules.State, w *rules.Workspace, data []byte) (*chap.PendingReview, error) {
 		if held, err := scope.holdsRecord(state, data); !held {
 			return nil, err
 		}
-		review, err := rules.ViewPending(state, &head.Workspace, data, f.Reviewer)
+		review, err := rules.ViewPending(state, w, data, f.Reviewer)
 		if review != nil && f.Unmeetable && !review.Unmeetable {
 			return nil, err
 		}
 		return review, err
 	}
-	return fill(ctx, r, scope.Workspace, open, paging, view)
+	return list(ctx, r, scope.Workspace, open, paging, view)
 }
 
-// Creation returns the seq of the entry that created a task, if the scope covers that task.
-func (r *Reader) Creation(ctx context.Context, scope Scope, taskID string) (int64, error) {
+// Bundle returns the evidence for a task, if the scope covers all of that task's entries.
+func (r *Reader) Bundle(ctx context.Context, scope Scope, taskID string) (*bundle.Bundle, error) {
 	if err := r.checkFilter(ctx, scope, log.Filter{TaskID: taskID}); err != nil {
-		return 0, err
+		return nil, err
 	}
 	head, err := r.store.Head(ctx, scope.Workspace)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
 	if head.Workspace.Foreign {
-		return 0, errs.New(errs.NotFound, "another coordinator made this archive, and its log does not show which "+
+		return nil, errs.New(errs.NotFound, "another coordinator made this archive, and its log does not show which "+
 			"entry created a task: check its export with chapd verify approval")
 	}
 	task, err := r.Task(ctx, scope, taskID)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
-	return task.Seq, nil
+	b, err := r.notary.Bundle(ctx, scope.Workspace, taskID, task.Seq)
+	if err != nil {
+		return nil, err
+	}
+	// The other entries are the workspace's, without which the task's prove nothing.
+	isOther := func(e log.Entry) bool { return e.StringParam("task_id") != taskID }
+	own := slices.DeleteFunc(slices.Clone(b.Entries), isOther)
+	if held, err := r.heldEntries(ctx, scope, own); err != nil || len(held) < len(own) {
+		return nil, cmp.Or(err, scope.refuse("this task was replaced by one that is not the agent's"))
+	}
+	return b, nil
 }

@@ -39,7 +39,7 @@ func (r *Reader) Timeline(ctx context.Context, scope Scope, f log.Filter, sealed
 	}
 	page := &Page{}
 	for _, part := range parts {
-		for e, err := range r.visible(ctx, scope, r.store.Entries(ctx, workspace, part, paging.NewestFirst)) {
+		for e, err := range r.entries(ctx, scope, part, paging.NewestFirst) {
 			if err != nil {
 				return nil, err
 			}

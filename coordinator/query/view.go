@@ -28,7 +28,7 @@ func (f QuestionFilter) list(kind string) store.List {
 
 // Whispers lists each [chap.WhisperView] that matches.
 func (r *Reader) Whispers(ctx context.Context, scope Scope, f QuestionFilter, paging Paging) (*Page, error) {
-	return list(ctx, r, scope.Workspace, f.list(rules.KindWhisper), paging,
+	return list(ctx, r, scope.Workspace, r.listed(ctx, scope.Workspace, f.list(rules.KindWhisper), paging), paging,
 		func(state rules.State, w *rules.Workspace, data []byte) (*chap.WhisperView, error) {
 			view, err := rules.ViewWhisper(state, w, data, f.Participant)
 			if err != nil || view == nil {
@@ -43,7 +43,7 @@ func (r *Reader) Whispers(ctx context.Context, scope Scope, f QuestionFilter, pa
 
 // Deliberations lists each [chap.DeliberationView] that matches.
 func (r *Reader) Deliberations(ctx context.Context, scope Scope, f QuestionFilter, paging Paging) (*Page, error) {
-	return list(ctx, r, scope.Workspace, f.list(rules.KindDeliberation), paging,
+	return list(ctx, r, scope.Workspace, r.listed(ctx, scope.Workspace, f.list(rules.KindDeliberation), paging), paging,
 		func(state rules.State, w *rules.Workspace, data []byte) (*chap.DeliberationView, error) {
 			view, err := rules.ViewDeliberation(state, w, data, f.Participant)
 			if err != nil || view == nil {

@@ -116,7 +116,7 @@ func (r *Reader) poll(ctx context.Context) error {
 		w.with(id, func(watched *watched) {
 			if size > watched.size {
 				for topic := range watched.topics {
-					keys = append(keys, taskKey(id, topic))
+					keys = append(keys, store.Key{Workspace: id, Key: store.TaskKey(topic)})
 				}
 			}
 		})

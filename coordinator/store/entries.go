@@ -60,12 +60,8 @@ func entry(ctx context.Context, db querier, workspace string, seq int64) (log.En
 	return entries[0], nil
 }
 
-// Some returns the first of the named entries in the order given, as many as fit in a page.
-func (s *Store) Some(ctx context.Context, workspace string, seqs []int64) ([]log.Entry, error) {
-	return some(ctx, s.shard(workspace), workspace, seqs)
-}
-
-// some probes for each entry: for seq = ANY (…) in order, PostgreSQL before 17 walks the log from its start.
+// some returns the first of the named entries in the order given, as many as fit in a page.
+// It probes for each entry: for seq = ANY (…) in order, PostgreSQL before 17 walks the log from its start.
 func some(ctx context.Context, db querier, workspace string, seqs []int64) ([]log.Entry, error) {
 	entries, _, err := page(ctx, db, `unnest($2::bigint[]) WITH ORDINALITY AS wanted (at, n),
 		LATERAL (SELECT * FROM entries WHERE workspace = $1 AND seq = at LIMIT 1) e`+withOpenings,

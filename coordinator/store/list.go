@@ -108,20 +108,32 @@ func (s *Store) List(ctx context.Context, workspace string, l List, past Positio
 	if l.Reverse {
 		sql = reversed.Replace(sql)
 	}
-	var records []rules.Record
-	err := queryByIndex(ctx, s.shard(workspace), func(row pgx.Rows) error {
+	records, err := collectByIndex(ctx, s.shard(workspace), func(row pgx.CollectableRow) (r rules.Record, _ error) {
 		var id []byte
 		var due pgtype.Timestamptz
-		var r rules.Record
 		err := row.Scan(&id, &r.State, &r.Created, &r.Queued, &due, &r.Data)
 		r.Key, r.Deadline = rules.Key{Kind: l.Kind, ID: string(id)}, due.Time
-		records = append(records, r)
-		return err
+		return r, err
 	}, sql, args)
 	if err != nil {
 		return nil, fmt.Errorf("listing records: %w", err)
 	}
 	return records, nil
+}
+
+// collectByIndex is [collect] for a query that must walk an index, as in [queryByIndex].
+func collectByIndex[T any](ctx context.Context, db querier, scan pgx.RowToFunc[T], sql string, args ...any,
+) (all []T, _ error) {
+	err := queryByIndex(ctx, db, appendTo(&all, scan), sql, args...)
+	return all, err
+}
+
+func appendTo[T any](all *[]T, scan pgx.RowToFunc[T]) func(pgx.Rows) error {
+	return func(row pgx.Rows) error {
+		item, err := scan(row)
+		*all = append(*all, item)
+		return err
+	}
 }
 
 // OpenReviews counts a workspace's tasks that are under review.

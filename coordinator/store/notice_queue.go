@@ -103,9 +103,5 @@ func (s *Store) SetNoticesAside(ctx context.Context, workspace string, notices [
 }
 
 func noticeIDs(notices []Notice) []string {
-	ids := make([]string, len(notices))
-	for i, n := range notices {
-		ids[i] = n.ID
-	}
-	return ids
+	return mapped(notices, func(n Notice) string { return n.ID })
 }

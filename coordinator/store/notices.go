@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/chapd/chapd/chap"
 	"github.com/chapd/chapd/coordinator/rules"
 )
 
@@ -86,11 +88,8 @@ var errCursorMoved = errors.New("another server moved the cursor")
 // Advance moves a cursor to next and adds the notices of the entries between, or does nothing if another
 // server has done so. It first forgets each task's Once notices from before the seq that ended gives.
 func (s *Store) Advance(ctx context.Context, c Cursor, next int64, ended map[string]int64, notices []Notice) error {
-	var tasks []string
-	var seqs []int64
-	for task, seq := range ended {
-		tasks, seqs = append(tasks, task), append(seqs, seq)
-	}
+	tasks := slices.Collect(maps.Keys(ended))
+	seqs := mapped(tasks, func(task string) int64 { return ended[task] })
 	err := s.shard(c.Workspace).commit(ctx, func(tx pgx.Tx) error {
 		if c.Next == 0 { // the cursors may not exist yet
 			_, err := exec(ctx, tx, `INSERT INTO webhook_cursors (workspace, webhook)
@@ -125,21 +124,18 @@ func (s *Store) Advance(ctx context.Context, c Cursor, next int64, ended map[str
 }
 
 func queueNotices(batch *pgx.Batch, workspace string, notices []Notice) {
-	var ids, destinations, recipients, tasks, types []string
-	var seqs []int64
-	var dues []time.Time
-	var onces []bool
-	var bodies [][]byte
-	for _, n := range notices {
-		ids, destinations = append(ids, n.ID), append(destinations, n.Destination)
-		recipients, tasks = append(recipients, n.Recipient), append(tasks, n.TaskID)
-		seqs, types, dues = append(seqs, n.Seq), append(types, n.Type), append(dues, n.Due)
-		onces, bodies = append(onces, n.Once), append(bodies, n.Body)
-	}
+	destinations := mapped(notices, func(n Notice) string { return n.Destination })
+	recipients := mapped(notices, func(n Notice) string { return n.Recipient })
 	batch.Queue(`INSERT INTO notices (workspace, `+noticeColumns+`)
 		SELECT $1, * FROM unnest($2::text[], $3::text[], $4::text[], $5::text[], $6::bigint[], $7::text[],
 			$8::timestamptz[], $9::boolean[], $10::bytea[])
-		ON CONFLICT DO NOTHING`, workspace, ids, destinations, recipients, tasks, seqs, types, dues, onces, bodies)
+		ON CONFLICT DO NOTHING`, workspace, noticeIDs(notices), destinations, recipients,
+		mapped(notices, func(n Notice) string { return n.TaskID }),
+		mapped(notices, func(n Notice) int64 { return n.Seq }),
+		mapped(notices, func(n Notice) string { return n.Type }),
+		mapped(notices, func(n Notice) time.Time { return n.Due }),
+		mapped(notices, func(n Notice) bool { return n.Once }),
+		mapped(notices, func(n Notice) []byte { return n.Body }))
 	batch.Queue(`INSERT INTO notice_queues (workspace, destination, recipient)
 		SELECT DISTINCT $1, * FROM unnest($2::text[], $3::text[]) ON CONFLICT DO NOTHING`,
 		workspace, destinations, recipients)
@@ -158,19 +154,12 @@ const (
 	setAside       = ofDestinations + ` AND $3 IN ('', id) AND state = 'set_aside'`
 )
 
-// A FailedNotice has been set aside.
-type FailedNotice struct {
-	ID, Destination, Workspace, Recipient, TaskID string
-	Seq                                           int64
-	Type, Error                                   string
-}
-
 // FailedNotices returns the first notices that are set aside.
-func (s *Store) FailedNotices(ctx context.Context, f NoticeFilter, limit int) ([]FailedNotice, error) {
-	failed, err := collectAll(ctx, s, pgx.RowToStructByPos[FailedNotice], `
+func (s *Store) FailedNotices(ctx context.Context, f NoticeFilter, limit int) ([]chap.FailedNotice, error) {
+	failed, err := collectAll(ctx, s, pgx.RowToStructByPos[chap.FailedNotice], `
 		SELECT id, destination, workspace, recipient, task_id, seq, type, error FROM notices
 		WHERE `+setAside+` ORDER BY workspace, seq LIMIT $4`, f.Destinations, f.Workspace, f.ID, limit)
-	slices.SortStableFunc(failed, func(a, b FailedNotice) int { return cmp.Compare(a.Workspace, b.Workspace) })
+	slices.SortStableFunc(failed, func(a, b chap.FailedNotice) int { return cmp.Compare(a.Workspace, b.Workspace) })
 	return failed[:min(len(failed), limit)], err
 }
 
@@ -237,7 +226,8 @@ func (s *Store) Muted(ctx context.Context, workspace, participant string) ([]str
 // SetMuted replaces what [Store.Muted] returns.
 func (s *Store) SetMuted(ctx context.Context, workspace, participant string, types []string) error {
 	return s.shard(workspace).execDurably(ctx, `INSERT INTO notice_choices VALUES ($1, $2, $3)
-		ON CONFLICT (workspace, participant) DO UPDATE SET muted = $3`, workspace, participant, append([]string{}, types...))
+		ON CONFLICT (workspace, participant) DO UPDATE SET muted = $3`,
+		workspace, participant, append([]string{}, types...))
 }
 
 // A ReviewQueue sums up a workspace's open reviews.

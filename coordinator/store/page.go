@@ -19,6 +19,13 @@ const (
 // Entries yields the entries that match, in order of seq or in reverse. It reads
 // a page at a time, so a slow consumer holds only a page of memory.
 func (s *Store) Entries(ctx context.Context, workspace string, f log.Filter, reverse bool) iter.Seq2[log.Entry, error] {
+	return s.EntriesKept(ctx, workspace, f, reverse, nil)
+}
+
+// EntriesKept is [Store.Entries], but yields of each page only what keep, if it is set, returns.
+func (s *Store) EntriesKept(ctx context.Context, workspace string, f log.Filter, reverse bool,
+	keep func(page []log.Entry) ([]log.Entry, error),
+) iter.Seq2[log.Entry, error] {
 	db, order := s.shard(workspace), "seq"
 	if reverse {
 		order = "seq DESC"
@@ -29,14 +36,18 @@ func (s *Store) Entries(ctx context.Context, workspace string, f log.Filter, rev
 				var entries []log.Entry
 				where, args := conditions(workspace, span)
 				entries, more, err = page(ctx, db, "entries e"+withOpenings+" WHERE "+where, order, pageRows, args...)
-				if err != nil {
+				if err != nil || len(entries) == 0 {
 					break
+				}
+				last := entries[len(entries)-1].Seq
+				span = beyond(span, last, last+1, reverse)
+				if keep != nil {
+					entries, err = keep(entries)
 				}
 				for _, e := range entries {
 					if !yield(e, nil) {
 						return
 					}
-					span = beyond(span, e.Seq, e.Seq+1, reverse)
 				}
 			}
 			if err != nil {

@@ -192,12 +192,8 @@ func (s *Store) Matches(ctx context.Context, workspace string, q Search, segment
 	if args["dated"] == true {
 		args["parts"] = len(q.Keys) + 1
 	}
-	err := s.search(ctx, workspace, func(row pgx.Rows) error {
-		var task TaskRef
-		err := row.Scan(&task.Seq, &task.ID)
-		tasks = append(tasks, task)
-		return err
-	}, `SELECT task_seq, task_id FROM (VALUES (@segment::bigint)) AS s (segment), LATERAL (
+	err := s.search(ctx, workspace, appendTo(&tasks, pgx.RowToStructByPos[TaskRef]), `
+		SELECT task_seq, task_id FROM (VALUES (@segment::bigint)) AS s (segment), LATERAL (
 			SELECT t.* FROM unnest(@keys::bigint[]) AS key,
 				LATERAL (SELECT DISTINCT task_seq, task_id FROM `+withKey+`) t
 			UNION ALL (SELECT DISTINCT task_seq, task_id FROM `+inRange+` AND @dated)
@@ -208,7 +204,8 @@ func (s *Store) Matches(ctx context.Context, workspace string, q Search, segment
 // Rounds returns the data of the first rounds of some tasks, in the order given. Of the
 // first task it leaves out those up to a round. The tasks are as [Store.Matches] gave them.
 func (s *Store) Rounds(ctx context.Context, workspace string, tasks []TaskRef, after, limit int) ([][]byte, error) {
-	return s.roundData(ctx, workspace, `SELECT data FROM unnest($2::text[]) WITH ORDINALITY AS wanted (id, n), LATERAL (
+	return collectByIndex(ctx, s.shard(workspace), pgx.RowTo[[]byte], `
+		SELECT data FROM unnest($2::text[]) WITH ORDINALITY AS wanted (id, n), LATERAL (
 			SELECT data FROM rounds WHERE workspace = $1 AND task_id = id AND round > CASE n WHEN 1 THEN $3 ELSE 0 END
 			ORDER BY round LIMIT $4
 		) r ORDER BY n LIMIT $4`, workspace, mapped(tasks, func(t TaskRef) string { return t.ID }), after, limit)
@@ -216,17 +213,8 @@ func (s *Store) Rounds(ctx context.Context, workspace string, tasks []TaskRef, a
 
 // LatestRounds returns the data of the latest round of each task that the index has.
 func (s *Store) LatestRounds(ctx context.Context, workspace string, taskIDs []string) ([][]byte, error) {
-	return s.roundData(ctx, workspace, `SELECT data FROM unnest($2::text[]) WITH ORDINALITY AS wanted (id, n), LATERAL (
+	return collectByIndex(ctx, s.shard(workspace), pgx.RowTo[[]byte], `
+		SELECT data FROM unnest($2::text[]) WITH ORDINALITY AS wanted (id, n), LATERAL (
 			SELECT data FROM rounds WHERE workspace = $1 AND task_id = id ORDER BY round DESC LIMIT 1
 		) r ORDER BY n`, workspace, mapped(taskIDs, indexed))
-}
-
-func (s *Store) roundData(ctx context.Context, workspace, sql string, args ...any) (rounds [][]byte, _ error) {
-	err := queryByIndex(ctx, s.shard(workspace), func(row pgx.Rows) error {
-		var data []byte
-		err := row.Scan(&data)
-		rounds = append(rounds, data)
-		return err
-	}, sql, args...)
-	return rounds, err
 }

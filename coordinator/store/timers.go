@@ -28,7 +28,8 @@ func (s *Store) Due(ctx context.Context, shard int, now time.Time, skip []string
 	}, `WITH due AS MATERIALIZED (
 			SELECT workspace, kind, data, due FROM records WHERE due <= $1 AND workspace <> ALL ($2)
 		)
-		SELECT workspace, kind, data FROM due ORDER BY row_number() OVER (PARTITION BY workspace ORDER BY due) LIMIT $3`,
+		SELECT workspace, kind, data FROM due
+		ORDER BY row_number() OVER (PARTITION BY workspace ORDER BY due) LIMIT $3`,
 		now, append([]string{}, skip...), limit) // a nil array would be NULL
 	return due, err
 }

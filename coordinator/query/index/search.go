@@ -123,15 +123,6 @@ func (x *Index) Search(ctx context.Context, workspace string, f Filter) (*Search
 	}, err
 }
 
-// inTurn runs one read of a search when its turn comes.
-func inTurn[T any](ctx context.Context, s *Search, read func(*store.Store) (T, error)) (value T, _ error) {
-	if err := s.index.searching.Acquire(ctx, 1); err != nil {
-		return value, err
-	}
-	defer s.index.searching.Release(1)
-	return read(s.index.store)
-}
-
 // Rounds yields the rounds that match, some at a time, in the order in which their tasks were created, or
 // in reverse. It begins past the task that an entry created. A task's own rounds always come oldest first.
 func (s *Search) Rounds(ctx context.Context, past int64, reverse bool) iter.Seq2[[]*Round, error] {
@@ -163,16 +154,25 @@ func (s *Search) Rounds(ctx context.Context, past int64, reverse bool) iter.Seq2
 
 // next returns the first segment in a range that may hold a match, with its candidates. If there is none it returns to.
 func (s *Search) next(ctx context.Context, from, to int64) (int64, []store.TaskRef, error) {
-	segment, err := inTurn(ctx, s, func(db *store.Store) (int64, error) {
-		return db.NextSegment(ctx, s.workspace, s.query, from, to)
-	})
+	if err := s.index.searching.Acquire(ctx, 1); err != nil {
+		return to, nil, err
+	}
+	defer s.index.searching.Release(1)
+	segment, err := s.index.store.NextSegment(ctx, s.workspace, s.query, from, to)
 	if err != nil || segment < 0 {
 		return to, nil, err
 	}
-	tasks, err := inTurn(ctx, s, func(db *store.Store) ([]store.TaskRef, error) {
-		return db.Matches(ctx, s.workspace, s.query, segment)
-	})
+	tasks, err := s.index.store.Matches(ctx, s.workspace, s.query, segment)
 	return segment, tasks, err
+}
+
+// read returns the first rounds of some tasks, less those of the first task up to a round.
+func (s *Search) read(ctx context.Context, tasks []store.TaskRef, after int) ([]*Round, error) {
+	if err := s.index.searching.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer s.index.searching.Release(1)
+	return decodeRounds(s.index.store.Rounds(ctx, s.workspace, tasks, after, maxRounds))
 }
 
 // roundsOf yields those rounds of some tasks that match.
@@ -180,9 +180,7 @@ func (s *Search) roundsOf(ctx context.Context, tasks []store.TaskRef) iter.Seq2[
 	return func(yield func([]*Round, error) bool) {
 		for after := 0; len(tasks) > 0; {
 			chunk := tasks[:min(chunkTasks, len(tasks))]
-			rounds, err := inTurn(ctx, s, func(db *store.Store) ([]*Round, error) {
-				return decodeRounds(db.Rounds(ctx, s.workspace, chunk, after, maxRounds))
-			})
+			rounds, err := s.read(ctx, chunk, after)
 			if err != nil {
 				yield(nil, err)
 				return
