@@ -12,7 +12,6 @@ import (
 	"net/mail"
 	"net/url"
 	"os"
-	"path"
 	"regexp"
 	"slices"
 	"strconv"
@@ -43,8 +42,6 @@ type Route struct {
 	Groups       []string `yaml:"groups"`
 	IncludeDraft bool     `yaml:"include_draft"`
 }
-
-func (r *Route) includesDraft() bool { return r.IncludeDraft }
 
 // A secret is written as it is, or as ${NAME} for an environment variable.
 type secret string
@@ -260,21 +257,14 @@ func (c *Config) destinations() (list []*destination) {
 		list = append(list, &d)
 	}
 	if e := c.Email; e != nil {
-		add(destination{id: "email", name: "email", workspaces: e.Workspaces, channel: e}, mailQueues)
+		add(destination{id: "email", name: "email", Route: e.Route, channel: e}, mailQueues)
 	}
 	for _, s := range c.Slack {
-		add(destination{id: "slack:" + s.Name, name: s.Name, workspaces: s.Workspaces, channel: s}, slackQueues)
+		add(destination{id: "slack:" + s.Name, name: s.Name, Route: s.Route, channel: s}, slackQueues)
 	}
 	for _, w := range c.Webhooks {
 		id := log.Digest([]byte(w.URL)).String()
-		add(destination{id: id, name: w.Name, workspaces: w.Workspaces, webhook: w}, webhookQueues)
+		add(destination{id: id, name: w.Name, Route: Route{Workspaces: w.Workspaces}, webhook: w}, webhookQueues)
 	}
 	return list
-}
-
-func matchesAny(patterns []string, workspace string) bool {
-	return slices.ContainsFunc(patterns, func(pattern string) bool {
-		matched, _ := path.Match(pattern, workspace) // checkWorkspaces has seen the pattern
-		return matched
-	})
 }

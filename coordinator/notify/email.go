@@ -52,16 +52,13 @@ func (e *Email) address(person string) string {
 	return match[0]
 }
 
-func (e *Email) recipients(v *view, concerned []string) ([]string, error) {
-	d, err := v.describe()
-	if err != nil {
-		return nil, err
-	}
+func (e *Email) recipients(v *view, concerned []string) []string {
+	d := v.describe()
 	routed := peopleIn(d, e.Groups)
 	return slices.DeleteFunc(peopleIn(d, concerned), func(person string) bool {
 		_, isRouted := slices.BinarySearch(routed, person)
 		return e.address(person) == "" || len(e.Groups) > 0 && !isRouted
-	}), nil
+	})
 }
 
 func (e *Email) send(ctx context.Context, person string, m message) error {

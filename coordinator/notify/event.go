@@ -66,17 +66,15 @@ func actionOf(e log.Entry) string {
 	}
 }
 
-// roundOf returns the round that an entry may have changed, or nil.
-func (v *view) roundOf(e log.Entry) (*rules.Round, error) {
-	action, param := actionOf(e), "task_id"
-	if action == "escalate.raise" {
-		param = "original_task_id"
+// taskOf returns the task whose round an entry may have changed, or "".
+func taskOf(e log.Entry) string {
+	switch action := actionOf(e); {
+	case action == "escalate.raise":
+		return e.StringParam("original_task_id")
+	case slices.Contains(roundActions, action):
+		return e.StringParam("task_id")
 	}
-	taskID := rawjson.String(e.Param(param))
-	if taskID == "" || !slices.Contains(roundActions, action) {
-		return nil, nil
-	}
-	return v.round(taskID, e.Seq)
+	return ""
 }
 
 // eventOf returns nil for an entry that is no news. An entry makes at most one event, since receivers

@@ -27,7 +27,7 @@ func (n *Notifier) Step(ctx context.Context) error {
 		return err
 	}
 	for range 1000 {
-		ready, err := n.store.ReadyQueues(ctx, ids(n.destinations), n.now(), 1)
+		ready, err := n.store.ReadyQueues(ctx, n.ids, n.now(), 1)
 		if err != nil || len(ready) == 0 {
 			return err
 		}

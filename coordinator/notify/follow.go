@@ -3,7 +3,6 @@ package notify
 import (
 	"context"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -11,14 +10,14 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/chapd/chapd/chap"
+	"github.com/chapd/chapd/coordinator/internal/follow"
 	"github.com/chapd/chapd/coordinator/rules"
 	"github.com/chapd/chapd/coordinator/store"
 	"github.com/chapd/chapd/log"
 )
 
 const (
-	// A workspace's turn ends at either of these.
-	turnEntries = 1000
+	// turnNotices ends a workspace's turn early.
 	turnNotices = 10_000
 	// When a workspace's people change, its oldest open rounds are looked at again. These keep that
 	// within one transaction: beyond the second, only admins are told.
@@ -26,27 +25,15 @@ const (
 	maxRecheckNotices = 100_000
 )
 
-// follow gives the logs turns until none is far behind. A workspace that fails holds up no other.
+// follow makes notices until no log is far ahead.
 func (n *Notifier) follow(ctx context.Context) error {
-	for {
-		cursors, err := n.store.Cursors(ctx, ids(n.destinations))
-		behind := false
-		for _, c := range cursors {
-			next, failure := n.advance(ctx, c)
-			if failure != nil {
-				err = errors.Join(err, fmt.Errorf("workspace %s: %w", c.Workspace, failure))
-			}
-			behind = behind || failure == nil && next < c.Size
-			n.wakeSender()
-		}
-		if !behind {
-			return err
-		}
-	}
+	behind := func(ctx context.Context) ([]store.Cursor, error) { return n.store.Cursors(ctx, n.ids) }
+	return follow.Logs(ctx, n.store, behind, n.advance)
 }
 
 // advance takes one turn at a log, and returns where it stopped. Servers may race at this: one of them commits.
-func (n *Notifier) advance(ctx context.Context, c store.Cursor) (next int64, _ error) {
+func (n *Notifier) advance(ctx context.Context, c store.Cursor) (int64, error) {
+	defer n.wakeSender()
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	v, err := n.view(ctx, c.Workspace)
@@ -66,14 +53,19 @@ func (n *Notifier) advance(ctx context.Context, c store.Cursor) (next int64, _ e
 	if len(t.webhooks)+len(t.channels) == 0 {
 		return c.Size, n.store.Advance(ctx, c, c.Size, nil, nil)
 	}
-	next = min(c.Size, c.Next+turnEntries)
+	entries, next, err := follow.Read(ctx, n.store, c)
+	if err != nil {
+		return 0, err
+	}
+	var taskIDs []string
+	for _, e := range entries {
+		taskIDs = append(taskIDs, taskOf(e))
+	}
+	t.note(t.KeepTasks(taskIDs))
 	peopleChanged := false
-	for e, err := range n.store.Entries(ctx, c.Workspace, log.Filter{FromSeq: c.Next, ToSeq: next}, false) {
-		if err != nil {
-			return 0, err
-		}
-		if err := t.read(e); err != nil {
-			return 0, fmt.Errorf("entry %d: %w", e.Seq, err)
+	for _, e := range entries {
+		if t.read(e); t.fault != nil {
+			return 0, fmt.Errorf("entry %d: %w", e.Seq, t.fault)
 		}
 		peopleChanged = peopleChanged || changesPeople(e)
 		if len(t.notices) >= turnNotices {
@@ -82,9 +74,10 @@ func (n *Notifier) advance(ctx context.Context, c store.Cursor) (next int64, _ e
 		}
 	}
 	if peopleChanged && len(t.channels) > 0 {
-		if err := t.recheckOpenRounds(); err != nil {
-			return 0, err
-		}
+		t.recheckOpenRounds()
+	}
+	if t.fault != nil {
+		return 0, t.fault
 	}
 	return next, n.store.Advance(ctx, c, next, t.ended, t.notices)
 }
@@ -113,30 +106,27 @@ type turn struct {
 	ended map[string]int64
 }
 
-func (t *turn) read(e log.Entry) error {
-	round, err := t.roundOf(e)
-	if err != nil || round == nil {
-		return err
+func (t *turn) read(e log.Entry) {
+	taskID := taskOf(e)
+	if taskID == "" {
+		return
 	}
+	round := t.round(taskID, e.Seq)
 	if ev := t.eventOf(e, round); ev != nil {
-		if err := t.tellWebhooks(e, ev); err != nil {
-			return err
-		}
-		if err := t.tellPeople(e, ev, round); err != nil {
-			return err
-		}
+		t.tellWebhooks(e, ev)
+		t.tellPeople(e, ev, round)
 	}
-	return t.tellOfOpenRound(round, e.Arrived)
+	t.tellOfOpenRound(round, e.Arrived)
 }
 
-func (t *turn) tellWebhooks(e log.Entry, ev *event) error {
+func (t *turn) tellWebhooks(e log.Entry, ev *event) {
 	body, err := json.Marshal(ev)
+	t.note(err)
 	for _, d := range t.webhooks {
 		if len(d.webhook.Events) == 0 || slices.Contains(d.webhook.Events, ev.Event) {
 			t.add(d, "", store.Notice{TaskID: ev.TaskID, Seq: e.Seq, Type: ev.Event, Due: e.Arrived, Body: body})
 		}
 	}
-	return err
 }
 
 func (t *turn) add(d *destination, recipient string, n store.Notice) {
@@ -145,19 +135,14 @@ func (t *turn) add(d *destination, recipient string, n store.Notice) {
 	t.notices = append(t.notices, n)
 }
 
-func (t *turn) recheckOpenRounds() error {
+func (t *turn) recheckOpenRounds() {
 	tasks, err := t.List(rules.KindTask, []string{chap.StateReviewRequested}, maxRechecked)
-	if err != nil {
-		return err
-	}
+	t.note(err)
 	for _, task := range tasks {
 		round, err := rules.ViewRound(t.view, &t.head.Workspace, task.Data, task.Queued)
-		if err != nil {
-			return err
+		if t.note(err); t.fault != nil {
+			return
 		}
-		if err := t.tellOfOpenRound(round, t.now); err != nil {
-			return err
-		}
+		t.tellOfOpenRound(round, t.now)
 	}
-	return nil
 }

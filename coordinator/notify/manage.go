@@ -92,14 +92,10 @@ func (n *Notifier) person(ctx context.Context, workspace, person string) (*view,
 	if err != nil {
 		return nil, err
 	}
-	d, err := v.describe()
-	if err != nil {
-		return nil, err
+	if !slices.Contains(peopleIn(v.describe(), []string{person}), person) {
+		v.note(errs.New(errs.NotFound, "%.300q is not a person of workspace %q", person, workspace))
 	}
-	if !slices.Contains(peopleIn(d, []string{person}), person) {
-		return nil, errs.New(errs.NotFound, "%.300q is not a person of workspace %q", person, workspace)
-	}
-	return v, nil
+	return v, v.fault
 }
 
 // Choices returns what a person gets by email.
@@ -108,14 +104,9 @@ func (n *Notifier) Choices(ctx context.Context, workspace, person string) (choic
 	if err != nil {
 		return choices, err
 	}
-	if email := n.config.Email; email != nil && n.destination("email").serves(workspace) {
-		routed, err := email.recipients(v, []string{person})
-		if err != nil {
-			return choices, err
-		}
-		if len(routed) > 0 {
-			choices.Email = email.address(person)
-		}
+	email := n.config.Email
+	if email != nil && n.destination("email").serves(workspace) && len(email.recipients(v, []string{person})) > 0 {
+		choices.Email = email.address(person)
 	}
 	muted, err := n.store.Muted(ctx, workspace, person)
 	choices.Notices = map[string]bool{}

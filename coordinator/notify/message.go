@@ -80,34 +80,27 @@ func (n *Notifier) compose(ctx context.Context, d *destination, q store.Queue) (
 	if err != nil {
 		return m, err
 	}
+	v, err := n.view(ctx, q.Workspace)
+	if err != nil {
+		return m, err
+	}
 	var taskIDs []string
 	for _, notice := range due {
 		taskIDs = append(taskIDs, notice.TaskID)
 	}
-	v, err := n.view(ctx, q.Workspace, taskIDs...)
-	if err != nil {
-		return m, err
-	}
+	v.note(v.KeepTasks(taskIDs))
 	// The person may have left since, or the operator changed the routes.
-	if q.Recipient != everyone {
-		recipients, err := d.channel.recipients(v, []string{q.Recipient})
-		if err != nil {
-			return m, err
-		}
-		if len(recipients) == 0 {
-			muted = noticeTypes
-		}
+	if q.Recipient != everyone && len(d.channel.recipients(v, []string{q.Recipient})) == 0 {
+		muted = noticeTypes
 	}
 	var stale []store.Notice
 	known := map[string]facts{}
 	for _, notice := range due {
 		var f facts
-		if err := json.Unmarshal(notice.Body, &f); err != nil {
-			return m, err
-		}
-		stillTrue, err := v.stillTrue(d.channel, notice, f)
-		if err != nil {
-			return m, err
+		v.note(json.Unmarshal(notice.Body, &f))
+		stillTrue := v.stillTrue(d.channel, notice, f)
+		if v.fault != nil {
+			return m, v.fault
 		}
 		if stillTrue && !slices.Contains(muted, notice.Type) {
 			m.notices, known[notice.ID] = append(m.notices, notice), f
@@ -119,10 +112,10 @@ func (n *Notifier) compose(ctx context.Context, d *destination, q store.Queue) (
 		return m, err
 	}
 	m.write(v, known)
-	if first := m.notices[0]; len(m.items) == 1 && d.channel.includesDraft() {
-		err = m.items[0].addDraft(v, first.TaskID, known[first.ID].Round)
+	if first := m.notices[0]; len(m.items) == 1 && d.IncludeDraft && known[first.ID].Round != 0 {
+		m.items[0].addDraft(v, first.TaskID)
 	}
-	return m, err
+	return m, v.fault
 }
 
 // write puts the message's notices into words.
@@ -177,19 +170,11 @@ func (f facts) item(noticeType, link string) item {
 }
 
 // addDraft reads the draft of an open round as the message is sent, so that nothing erased is ever sent or kept.
-func (it *item) addDraft(v *view, taskID string, round int64) error {
-	if round == 0 {
-		return nil
-	}
-	data, err := v.Record(taskKey(taskID))
-	if err != nil {
-		return err
-	}
-	pending, err := rules.ViewPending(v, &v.head.Workspace, data, "")
-	if err == nil && pending != nil {
+func (it *item) addDraft(v *view, taskID string) {
+	pending, err := rules.ViewPending(v, &v.head.Workspace, v.record(rules.KindTask, taskID), "")
+	if v.note(err); pending != nil {
 		it.details = append(it.details, "Draft: "+inert(string(pending.Artefact), maxDraft))
 	}
-	return err
 }
 
 // oneLine cuts text to about limit characters, and spells out those that would break a line or be invisible.

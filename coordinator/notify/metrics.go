@@ -94,8 +94,7 @@ func (n *Notifier) collectNotices(ctx context.Context, out chan<- prometheus.Met
 	if len(n.destinations) == 0 {
 		return nil
 	}
-	all := ids(n.destinations)
-	cursors, err := n.store.Cursors(ctx, all)
+	cursors, err := n.store.Cursors(ctx, n.ids)
 	if err != nil {
 		return err
 	}
@@ -104,7 +103,7 @@ func (n *Notifier) collectNotices(ctx context.Context, out chan<- prometheus.Met
 		unread += c.Size - c.Next
 	}
 	out <- unreadLog(float64(unread))
-	backlogs, err := n.store.Backlogs(ctx, store.NoticeFilter{Destinations: all}, n.now())
+	backlogs, err := n.store.Backlogs(ctx, store.NoticeFilter{Destinations: n.ids}, n.now())
 	for id, b := range backlogs {
 		name := n.destination(id).name
 		out <- waiting(float64(b.Waiting), name)

@@ -8,6 +8,7 @@ package notify
 import (
 	"context"
 	"fmt"
+	"path"
 	"slices"
 	"sync"
 	"time"
@@ -29,6 +30,7 @@ type Notifier struct {
 	config       Config
 	publicURL    string
 	destinations []*destination
+	ids          []string // of the destinations, in order
 	metrics      metrics
 
 	now func() time.Time
@@ -41,8 +43,8 @@ type Notifier struct {
 // A destination is a webhook, a Slack channel or the mail server.
 type destination struct {
 	// id is its key in the database, and name what the operator calls it.
-	id, name   string
-	workspaces []string
+	id, name string
+	Route
 	// Either webhook is set, and gets each event, or channel, which gets messages for people.
 	webhook *Webhook
 	channel channel
@@ -53,13 +55,15 @@ type destination struct {
 // A channel carries messages for people.
 type channel interface {
 	// recipients returns who gets a notice that concerns some people and groups.
-	recipients(v *view, concerned []string) ([]string, error)
+	recipients(v *view, concerned []string) []string
 	send(ctx context.Context, recipient string, m message) error
-	includesDraft() bool
 }
 
 func (d *destination) serves(workspace string) bool {
-	return len(d.workspaces) == 0 || matchesAny(d.workspaces, workspace)
+	return len(d.Workspaces) == 0 || slices.ContainsFunc(d.Workspaces, func(pattern string) bool {
+		matched, _ := path.Match(pattern, workspace) // checkWorkspaces has seen the pattern
+		return matched
+	})
 }
 
 // New returns a notifier for a configuration from [LoadConfig]. A destination that the
@@ -74,6 +78,7 @@ func New(ctx context.Context, s *store.Store, config Config, publicURL string, r
 		if err := s.AddDestination(ctx, d.id); err != nil {
 			return nil, fmt.Errorf("registering %s for notices: %w", d.name, err)
 		}
+		n.ids = append(n.ids, d.id)
 	}
 	n.registerMetrics(registry)
 	return n, nil
@@ -104,13 +109,5 @@ func (n *Notifier) wakeSender() {
 }
 
 func (n *Notifier) destination(id string) *destination {
-	return n.destinations[slices.IndexFunc(n.destinations, func(d *destination) bool { return d.id == id })]
-}
-
-func ids(destinations []*destination) []string {
-	list := make([]string, len(destinations))
-	for i, d := range destinations {
-		list[i] = d.id
-	}
-	return list
+	return n.destinations[slices.Index(n.ids, id)]
 }

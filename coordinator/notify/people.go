@@ -55,53 +55,30 @@ type audience struct {
 	// concerned holds people and scopes. A Slack channel goes by the groups among them.
 	concerned []string
 	// only, if set, narrows the people.
-	only func(person string) (bool, error)
+	only func(person string) bool
 }
 
 // tell adds the notices for each recipient in an audience.
-func (t *turn) tell(to audience, f facts, notices ...store.Notice) error {
+func (t *turn) tell(to audience, f facts, notices ...store.Notice) {
 	body, err := json.Marshal(f)
-	if err != nil {
-		return err
-	}
+	t.note(err)
 	for _, d := range t.channels {
-		recipients, err := to.recipients(t.view, d.channel)
-		if err != nil {
-			return err
-		}
-		for _, recipient := range recipients {
+		for _, recipient := range d.channel.recipients(t.view, to.concerned) {
+			if to.only != nil && recipient != everyone && !to.only(recipient) {
+				continue
+			}
 			for _, n := range notices {
 				n.Body = body
 				t.add(d, recipient, n)
 			}
 		}
 	}
-	return nil
-}
-
-func (a audience) recipients(v *view, c channel) (kept []string, _ error) {
-	all, err := c.recipients(v, a.concerned)
-	if err != nil || a.only == nil {
-		return all, err
-	}
-	for _, recipient := range all {
-		keep := recipient == everyone
-		if !keep {
-			if keep, err = a.only(recipient); err != nil {
-				return nil, err
-			}
-		}
-		if keep {
-			kept = append(kept, recipient)
-		}
-	}
-	return kept, nil
 }
 
 // tellPeople adds the notices of one event, but for those that tellOfOpenRound makes.
-func (t *turn) tellPeople(e log.Entry, ev *event, round *rules.Round) error {
+func (t *turn) tellPeople(e log.Entry, ev *event, round *rules.Round) {
 	if len(t.channels) == 0 {
-		return nil
+		return
 	}
 	if ev.State != "" {
 		t.ended[round.TaskID] = e.Seq
@@ -114,23 +91,23 @@ func (t *turn) tellPeople(e log.Entry, ev *event, round *rules.Round) error {
 	case ev.Event == eventDecided:
 		// A group's other members have no part in it: to tell them would double their mail.
 		n.Type, f.Summary, f.By, f.Deadline = typeDecided, ev.Summary, ev.From, ""
-		to.only = func(uri string) (bool, error) { return uri != ev.From && slices.Contains(to.concerned, uri), nil }
+		to.only = func(uri string) bool { return uri != ev.From && slices.Contains(to.concerned, uri) }
 	case ev.Event == eventExpired:
 		n.Type = typeExpired
 	case ev.Event == eventEscalated && ev.State == "":
 		n.Type, f.Round = typeEscalated, round.Seq
-		to = audience{ev.To, round.Awaits}
+		to = audience{ev.To, t.awaitedBy(round)}
 	case ev.Event == eventEscalated:
 		n.Type, f.By, f.Deadline = typeEscalated, ev.From, ""
 		to.concerned = append(to.concerned, ev.To...)
-		to.only = func(uri string) (bool, error) { return uri != ev.From && slices.Contains(ev.To, uri), nil }
+		to.only = func(uri string) bool { return uri != ev.From && slices.Contains(ev.To, uri) }
 	case ev.Event == eventAsked:
 		n.Type, to = typeQuestion, audience{concerned: ev.To}
 		f = facts{Kind: round.Kind, Agent: ev.From, Whisper: e.StringResult("whisper_id")}
 	default:
-		return nil
+		return
 	}
-	return t.tell(to, f, n)
+	t.tell(to, f, n)
 }
 
 // once returns a notice that nobody gets twice in a round, however often it is made.
@@ -139,32 +116,25 @@ func once(round *rules.Round, noticeType string, due time.Time) store.Notice {
 }
 
 // tellOfOpenRound adds notices for those whom a round waits for now, and for the admins if it cannot be met.
-func (t *turn) tellOfOpenRound(round *rules.Round, at time.Time) error {
+func (t *turn) tellOfOpenRound(round *rules.Round, at time.Time) {
 	if !round.Open || len(t.channels) == 0 {
-		return nil
-	}
-	d, err := t.describe()
-	if err != nil {
-		return err
+		return
 	}
 	f := factsOf(round)
 	f.Round = round.Seq
 	if round.Unmeetable {
-		admins := adminsOf(d)
-		isAdmin := func(uri string) (bool, error) { return slices.Contains(admins, uri), nil }
-		to := audience{slices.Concat(admins, round.RequestedTo), isAdmin}
-		if err := t.tell(to, f, once(round, typeUnmeetable, at)); err != nil {
-			return err
-		}
+		admins := adminsOf(t.describe())
+		isAdmin := func(uri string) bool { return slices.Contains(admins, uri) }
+		t.tell(audience{slices.Concat(admins, round.RequestedTo), isAdmin}, f, once(round, typeUnmeetable, at))
 	}
 	if len(t.notices) >= maxRecheckNotices {
-		return nil
+		return
 	}
-	to := audience{slices.Clone(round.WaitingFor), round.Awaits}
-	for _, absence := range d.Absences {
+	to := audience{slices.Clone(round.WaitingFor), t.awaitedBy(round)}
+	for _, absence := range t.describe().Absences {
 		to.concerned = append(to.concerned, absence.StandIn)
 	}
-	return t.tell(to, f, once(round, typeWaiting, at), once(round, typeReminder, t.reminderTime(round)))
+	t.tell(to, f, once(round, typeWaiting, at), once(round, typeReminder, t.reminderTime(round)))
 }
 
 func adminsOf(d *chap.Descriptor) (admins []string) {
@@ -186,27 +156,23 @@ func (t *turn) reminderTime(round *rules.Round) time.Time {
 }
 
 // stillTrue reports whether a notice that asks somebody to act has not been overtaken.
-func (v *view) stillTrue(c channel, n store.Notice, f facts) (bool, error) {
+func (v *view) stillTrue(c channel, n store.Notice, f facts) bool {
 	if f.Whisper != "" {
-		data, err := v.Record(rules.Key{Kind: rules.KindWhisper, ID: f.Whisper})
-		if err != nil {
-			return false, err
-		}
-		whisper, err := rules.ViewWhisper(v, &v.head.Workspace, data, "")
-		return err == nil && whisper.State == "pending", err
+		whisper, err := rules.ViewWhisper(v, &v.head.Workspace, v.record(rules.KindWhisper, f.Whisper), "")
+		v.note(err)
+		return err == nil && whisper.State == "pending"
 	}
 	if f.Round == 0 {
-		return true, nil
+		return true
 	}
-	round, err := v.round(n.TaskID, f.Round)
-	switch {
-	case err != nil || !round.Open:
-		return false, err
+	switch round := v.round(n.TaskID, f.Round); {
+	case !round.Open:
+		return false
 	case n.Type == typeUnmeetable:
-		return round.Unmeetable, nil
+		return round.Unmeetable
 	case n.Recipient != everyone:
-		return round.Awaits(n.Recipient)
+		return v.awaitedBy(round)(n.Recipient)
+	default:
+		return len(c.recipients(v, round.WaitingFor)) > 0
 	}
-	recipients, err := c.recipients(v, round.WaitingFor)
-	return len(recipients) > 0, err
 }

@@ -42,7 +42,7 @@ type refusal struct {
 func (n *Notifier) dispatch(ctx context.Context, running *sync.WaitGroup) error {
 	ready, cancel := n.store.WithDeadline(ctx)
 	defer cancel()
-	queues, err := n.store.ReadyQueues(ready, ids(n.destinations), n.now(), webhookQueues)
+	queues, err := n.store.ReadyQueues(ready, n.ids, n.now(), webhookQueues)
 	for _, q := range queues {
 		d := n.destination(q.Destination)
 		if len(d.sending) == cap(d.sending) {

@@ -20,12 +20,12 @@ type Slack struct {
 	Route `yaml:",inline"`
 }
 
-func (s *Slack) recipients(_ *view, concerned []string) ([]string, error) {
+func (s *Slack) recipients(_ *view, concerned []string) []string {
 	isOurs := func(uri string) bool { return slices.Contains(s.Groups, uri) }
 	if len(s.Groups) == 0 || slices.ContainsFunc(concerned, isOurs) {
-		return []string{everyone}, nil
+		return []string{everyone}
 	}
-	return nil, nil
+	return nil
 }
 
 type slackText struct {

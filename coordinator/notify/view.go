@@ -1,6 +1,7 @@
 package notify
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -9,65 +10,58 @@ import (
 	"github.com/chapd/chapd/coordinator/store"
 )
 
-// A view reads a workspace through the rules for one piece of work, and fetches each record once.
+// A view reads a workspace through the rules for one piece of work. It keeps its first
+// fault, after which what it gives means nothing: nothing may be stored or sent unless fault is nil.
 type view struct {
-	rules.State
+	*store.CachedState
 	workspace  string
 	head       rules.Head
 	publicURL  string
-	records    map[rules.Key][]byte
 	descriptor *chap.Descriptor
+	fault      error
 }
 
-// view returns a view that starts with the records of some tasks.
-func (n *Notifier) view(ctx context.Context, workspace string, taskIDs ...string) (*view, error) {
+func (n *Notifier) view(ctx context.Context, workspace string) (*view, error) {
 	head, err := n.store.Head(ctx, workspace)
-	if err != nil {
-		return nil, err
-	}
-	v := &view{
-		State: n.store.State(ctx, workspace), workspace: workspace, head: head.Head, publicURL: n.publicURL,
-		records: map[rules.Key][]byte{},
-	}
-	keys := make([]store.Key, len(taskIDs))
-	for i, id := range taskIDs {
-		keys[i] = store.Key{Workspace: workspace, Key: taskKey(id)}
-	}
-	tasks, err := n.store.Records(ctx, keys)
-	for _, task := range tasks {
-		v.records[task.Key] = task.Data
-	}
-	return v, err
+	state := n.store.CachedState(ctx, workspace)
+	return &view{CachedState: state, workspace: workspace, head: head.Head, publicURL: n.publicURL}, err
 }
 
-func taskKey(id string) rules.Key { return rules.Key{Kind: rules.KindTask, ID: id} }
+func (v *view) note(err error) { v.fault = cmp.Or(v.fault, err) }
 
-// Record implements [rules.State].
-func (v *view) Record(key rules.Key) ([]byte, error) {
-	if data, ok := v.records[key]; ok {
-		return data, nil
-	}
-	data, err := v.State.Record(key)
-	if err == nil {
-		v.records[key] = data
-	}
-	return data, err
+func (v *view) record(kind, id string) []byte {
+	data, err := v.Record(rules.Key{Kind: kind, ID: id})
+	v.note(err)
+	return data
 }
 
 // round returns the round that was a task's latest just after entry seq.
-func (v *view) round(taskID string, seq int64) (*rules.Round, error) {
-	data, err := v.Record(taskKey(taskID))
-	if err != nil || data == nil {
-		return &rules.Round{TaskID: taskID}, err
+func (v *view) round(taskID string, seq int64) *rules.Round {
+	data := v.record(rules.KindTask, taskID)
+	if data == nil {
+		return &rules.Round{TaskID: taskID}
 	}
-	return rules.ViewRound(v, &v.head.Workspace, data, seq)
+	round, err := rules.ViewRound(v, &v.head.Workspace, data, seq)
+	v.note(err)
+	return round
 }
 
-func (v *view) describe() (_ *chap.Descriptor, err error) {
-	if v.descriptor == nil {
-		v.descriptor, err = rules.ViewWorkspace(v, v.workspace, v.head)
+// awaitedBy returns a test of whether a person's vote would help a round now.
+func (v *view) awaitedBy(round *rules.Round) func(person string) bool {
+	return func(person string) bool {
+		awaited, err := round.Awaits(person)
+		v.note(err)
+		return awaited
 	}
-	return v.descriptor, err
+}
+
+func (v *view) describe() *chap.Descriptor {
+	if v.descriptor == nil {
+		d, err := rules.ViewWorkspace(v, v.workspace, v.head)
+		v.descriptor = d
+		v.note(err)
+	}
+	return v.descriptor
 }
 
 // link returns the address in the desk of a task or, with none, of the inbox.

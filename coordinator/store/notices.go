@@ -55,11 +55,13 @@ func (s *Store) execAll(ctx context.Context, sql string, args ...any) error {
 	return nil
 }
 
-// A Cursor is how far some destinations have come in a workspace's log, which has Size entries.
+// A Cursor is how far the search index, or some destinations of notices, have come in a workspace's log.
 type Cursor struct {
 	Workspace    string
 	Destinations []string
-	Next, Size   int64
+	// Next is the first entry that has not been taken in, and Size the number in the log.
+	Next, Size int64
+	version    int64
 }
 
 // Cursors returns those of the destinations' cursors that are behind their logs.

@@ -15,15 +15,9 @@ const (
 	KeyBits = 44
 )
 
-// An IndexCursor says how much of a log is in the search index.
-type IndexCursor struct {
-	// Next is the first entry that is not, and Size the number in the log.
-	Next, Size int64
-	version    int64
-}
-
-// IndexCursor returns a workspace's cursor.
-func (s *Store) IndexCursor(ctx context.Context, workspace string) (c IndexCursor, _ error) {
+// IndexCursor returns the search index's cursor in a workspace.
+func (s *Store) IndexCursor(ctx context.Context, workspace string) (Cursor, error) {
+	c := Cursor{Workspace: workspace}
 	err := queryRow(ctx, s.shard(workspace), `SELECT coalesce(next_seq, 0), size, coalesce(version, 0)
 		FROM workspaces LEFT JOIN index_cursors USING (workspace) WHERE workspace = $1`,
 		workspace).Scan(&c.Next, &c.Size, &c.version)
@@ -33,9 +27,9 @@ func (s *Store) IndexCursor(ctx context.Context, workspace string) (c IndexCurso
 	return c, err
 }
 
-// Unindexed returns the workspaces that have entries which the search index lacks.
-func (s *Store) Unindexed(ctx context.Context) ([]string, error) {
-	return collectAll(ctx, s, pgx.RowTo[string], `SELECT workspace
+// Unindexed returns those of the search index's cursors that are behind their logs.
+func (s *Store) Unindexed(ctx context.Context) ([]Cursor, error) {
+	return collectAll(ctx, s, pgx.RowToStructByNameLax[Cursor], `SELECT workspace, coalesce(next_seq, 0) AS next, size
 		FROM workspaces LEFT JOIN index_cursors USING (workspace) WHERE coalesce(next_seq, 0) < size`)
 }
 
@@ -64,7 +58,7 @@ type KeysRow struct {
 // An IndexStep adds entries to the search index.
 type IndexStep struct {
 	// From is the cursor as it stood before the entries were read. They end before Next.
-	From IndexCursor
+	From Cursor
 	Next int64
 	// Arrived is the time of the last of them.
 	Arrived time.Time

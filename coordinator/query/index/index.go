@@ -5,10 +5,8 @@
 package index
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"runtime"
 	"slices"
@@ -20,6 +18,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/chapd/chapd/chap"
+	"github.com/chapd/chapd/coordinator/internal/follow"
 	"github.com/chapd/chapd/coordinator/rules"
 	"github.com/chapd/chapd/coordinator/store"
 	"github.com/chapd/chapd/internal/errs"
@@ -28,11 +27,7 @@ import (
 )
 
 const (
-	// A step ends with the entry that reaches either of these.
-	stepEntries = 500
-	stepBytes   = 256 << 10
-	stepLimit   = time.Minute
-
+	stepLimit    = time.Minute
 	pollInterval = time.Second
 	// While the server has committed within busyWindow, a step that no search
 	// waits for is followed by a rest of busyRest times its own length.
@@ -65,28 +60,16 @@ func (x *Index) Run(ctx context.Context) {
 	repeat.Every(ctx, pollInterval, "indexing", x.follow)
 }
 
-// follow takes a step in each workspace in turn, until a pass finds none with more to do.
-func (x *Index) follow(ctx context.Context) (failure error) {
-	for more := true; more; {
-		limited, cancel := x.store.WithDeadline(ctx)
-		workspaces, err := x.store.Unindexed(limited) // if a shard is down, those of the others
-		cancel()
-		more, failure = false, cmp.Or(err, failure)
-		for _, workspace := range workspaces {
-			start := time.Now()
-			cursor, err := x.step(ctx, workspace)
-			if store.Unreachable(err) || ctx.Err() != nil {
-				return err
-			} else if err != nil {
-				failure = fmt.Errorf("workspace %q: %w", workspace, err)
-			}
-			more = more || err == nil && cursor.Next < cursor.Size
-			if time.Since(time.Unix(0, x.lastCommit.Load())) < busyWindow {
-				repeat.Sleep(ctx, min(busyRest*time.Since(start), time.Minute))
-			}
+// follow takes steps until no log is far ahead, and gives way to writes.
+func (x *Index) follow(ctx context.Context) error {
+	return follow.Logs(ctx, x.store, x.store.Unindexed, func(ctx context.Context, c store.Cursor) (int64, error) {
+		start := time.Now()
+		c, err := x.step(ctx, c.Workspace)
+		if time.Since(time.Unix(0, x.lastCommit.Load())) < busyWindow {
+			repeat.Sleep(ctx, min(busyRest*time.Since(start), time.Minute))
 		}
-	}
-	return failure
+		return c.Next, err
+	})
 }
 
 // CatchUp returns once the index holds every entry that the log has now. If that takes long, as it
@@ -105,25 +88,25 @@ func (x *Index) CatchUp(ctx context.Context, workspace string) (size int64, _ er
 }
 
 // step indexes some more of a log, or joins the step that is under way, and returns the cursor after it.
-func (x *Index) step(ctx context.Context, workspace string) (store.IndexCursor, error) {
+func (x *Index) step(ctx context.Context, workspace string) (store.Cursor, error) {
 	done := x.steps.DoChan(workspace, func() (any, error) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stepLimit)
 		defer cancel()
 		if err := x.stepping.Acquire(ctx, 1); err != nil {
-			return store.IndexCursor{}, errs.Overloaded
+			return store.Cursor{}, errs.Overloaded
 		}
 		defer x.stepping.Release(1)
 		return x.advance(ctx, workspace)
 	})
 	select {
 	case step := <-done:
-		return step.Val.(store.IndexCursor), step.Err
+		return step.Val.(store.Cursor), step.Err
 	case <-ctx.Done():
-		return store.IndexCursor{}, ctx.Err()
+		return store.Cursor{}, ctx.Err()
 	}
 }
 
-func (x *Index) advance(ctx context.Context, workspace string) (store.IndexCursor, error) {
+func (x *Index) advance(ctx context.Context, workspace string) (store.Cursor, error) {
 	step, err := x.prepare(ctx, workspace)
 	cursor := step.From
 	if err != nil || cursor.Next >= cursor.Size {
@@ -145,21 +128,16 @@ func (x *Index) prepare(ctx context.Context, workspace string) (step store.Index
 	if step.From, err = x.store.IndexCursor(ctx, workspace); err != nil {
 		return step, err
 	}
-	step.Next = min(step.From.Size, step.From.Next+stepEntries)
-	var entries []log.Entry
+	entries, next, err := follow.Read(ctx, x.store, step.From)
+	if err != nil {
+		return step, err
+	}
+	step.Next = next
 	var taskIDs []string
-	size := 0
-	for e, err := range x.store.Entries(ctx, workspace, log.Filter{FromSeq: step.From.Next, ToSeq: step.Next}, false) {
-		if err != nil {
-			return step, err
-		}
-		entries, step.Arrived = append(entries, e), e.Arrived
+	for _, e := range entries {
+		step.Arrived = e.Arrived
 		if id, _ := tasksOf(e); id != "" {
 			taskIDs = append(taskIDs, id)
-		}
-		if size += len(e.Record) + len(e.Result) + len(e.Openings); size >= stepBytes {
-			step.Next = e.Seq + 1
-			break
 		}
 	}
 	slices.Sort(taskIDs)
