@@ -133,7 +133,7 @@ func (r *Round) apply(e log.Entry) *Round {
 			return r
 		}
 		if pending { // its deadline passed, and its timer had not run
-			r.Outcome, r.Ended = chap.ReviewExpired, eventOf(e)
+			r.end(e, chap.ReviewExpired)
 		}
 		next := &Round{Task: r.Task, Number: r.Number + 1, Agent: e.From(), Opened: eventOf(e)}
 		next.Task.State, next.Outcome = state, chap.ReviewPending
@@ -150,40 +150,46 @@ func (r *Round) apply(e log.Entry) *Round {
 		r.Votes = append(r.Votes, Vote{e.From(), e.Seq})
 	}
 	r.Task.State = state
-	open := state == chap.StateReviewRequested || state == chap.StatePaused
-	if expired := rawjson.Get(e.Result, "expired") != nil; pending && expired {
-		r.Outcome, r.Ended = chap.ReviewExpired, eventOf(e)
-	} else if pending && !open {
-		r.end(e)
+	if outcome := outcomeOf(e, state); pending && outcome != chap.ReviewPending {
+		r.end(e, outcome)
 	}
 	return r
+}
+
+// verdicts names the end of a round by the state with which the rules answered its last vote.
+var verdicts = map[string]string{
+	chap.StateCompleted: chap.ReviewApproved, chap.StateDeclined: chap.ReviewRejected,
+	chap.StateInProgress: chap.ReviewRevisionRequested, chap.StateAbstained: chap.ReviewAbstained,
+}
+
+// outcomeOf returns what an entry's result says of the round that was open.
+func outcomeOf(e log.Entry, state string) string {
+	switch {
+	case rawjson.Get(e.Result, "expired") != nil:
+		return chap.ReviewExpired
+	case state == chap.StateReviewRequested, state == chap.StatePaused:
+		return chap.ReviewPending
+	case isVote(e.Method()):
+		return verdicts[state]
+	}
+	return chap.ReviewWithdrawn
 }
 
 func isVote(method string) bool {
 	return strings.HasPrefix(method, "decide.") || method == "abstain.declare"
 }
 
-// end notes the entry after which the task was no longer under review.
-func (r *Round) end(e log.Entry) {
-	r.Ended = eventOf(e)
-	switch e.Method() {
-	case "decide.approve", "decide.override":
-		r.Outcome, r.Edited = chap.ReviewApproved, e.Method() == "decide.override"
-		var authorised chap.Authorised
-		if json.Unmarshal(rawjson.Get(e.Result, "review"), &authorised) != nil {
-			authorised = chap.Authorised{Approvers: []string{e.From()}, Rule: r.Rule}
-		}
-		r.Approvers, r.Rule = authorised.Approvers, authorised.Rule
-	case "decide.reject":
-		r.Outcome = chap.ReviewRejected
-		if r.Task.State == chap.StateInProgress {
-			r.Outcome = chap.ReviewRevisionRequested
-		}
-	case "abstain.declare":
-		r.Outcome = chap.ReviewAbstained
-	default:
-		r.Outcome = chap.ReviewWithdrawn
+// end notes the entry that ended the round.
+func (r *Round) end(e log.Entry, outcome string) {
+	r.Ended, r.Outcome = eventOf(e), outcome
+	if outcome != chap.ReviewApproved {
+		return
 	}
+	var authorised chap.Authorised
+	if json.Unmarshal(rawjson.Get(e.Result, "review"), &authorised) != nil {
+		authorised = chap.Authorised{Approvers: []string{e.From()}, Rule: r.Rule}
+	}
+	r.Approvers, r.Rule, r.Edited = authorised.Approvers, authorised.Rule, e.Method() == "decide.override"
 }
 
 // stateAfter returns the state in which an entry left the task.
