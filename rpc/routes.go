@@ -266,7 +266,8 @@ func (s *Server) noRoute(r *request) (any, error) {
 	}
 	if len(allowed) > 0 {
 		r.w.Header().Set("Allow", strings.Join(allowed, ", "))
-		return nil, errs.New(httpStatus(http.StatusMethodNotAllowed), "this route takes %s", strings.Join(allowed, " or "))
+		return nil, errs.New(httpStatus(http.StatusMethodNotAllowed),
+			"this route takes %s", strings.Join(allowed, " or "))
 	}
 	if strings.HasPrefix(r.URL.Path, "/api/") {
 		return nil, errs.New(errs.NotFound,
