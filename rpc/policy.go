@@ -82,7 +82,7 @@ func testDraft(file *policyfile.File, test policyTest) (any, error) {
 	kind, agent := cmp.Or(test.Kind, "draft"), cmp.Or(test.Agent, "agent:example")
 	needs, err := policyfile.Explain(file.Policy, kind, agent, draft)
 	if err != nil {
-		return map[string]string{"refused": err.Error()}, nil
+		return map[string]string{"refused": err.Error()}, nil //nolint:nilerr // the refusal is the answer
 	}
 	return map[string][]string{"needs": needs}, nil
 }

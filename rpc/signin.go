@@ -70,7 +70,7 @@ func (s *Server) startLogin(r *request) (any, error) {
 	stepUp := q.Get("step_up") != "" || l.Port != 0
 	address, err := s.config.Provider.LoginURL(r.Context(), l.Attempt, stepUp, q.Get("acr"))
 	if err != nil {
-		return s.failLogin(l, "provider"), nil
+		return s.failLogin(l, "provider"), nil //nolint:nilerr // the browser is told
 	}
 	s.auth.SetCookie(r.w, loginCookie(l.State), base64.RawURLEncoding.EncodeToString(kept), loginLifetime)
 	return redirection(address), nil
@@ -82,7 +82,7 @@ func (s *Server) finishLogin(r *request) (any, error) {
 	var l login
 	kept, err := base64.RawURLEncoding.DecodeString(s.auth.Cookie(r.Request, loginCookie(state)))
 	if err != nil || json.Unmarshal(kept, &l) != nil || l.State != state {
-		return s.failLogin(login{}, "expired"), nil
+		return s.failLogin(login{}, "expired"), nil //nolint:nilerr // the browser is told
 	}
 	s.auth.SetCookie(r.w, loginCookie(state), "", 0)
 	if refusal := answer.Get("error"); refusal != "" {
