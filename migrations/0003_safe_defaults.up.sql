@@ -168,7 +168,7 @@ CREATE TABLE task_keys (
     workspace text COLLATE "C" NOT NULL,
     task_id   text COLLATE "C" NOT NULL,
     task_seq  bigint           NOT NULL,
-    seq       bigint,                    -- the entry that the keys are from, if it can be erased
+    seq       bigint,                    -- if the keys can be erased, an entry whose erasure takes them all
     keys      bigint[]         NOT NULL
 );
 ALTER TABLE task_keys ALTER keys SET STORAGE EXTERNAL, ALTER keys SET STATISTICS 0;

@@ -50,7 +50,7 @@ type RoundRow struct {
 // A KeysRow is some of the keys by which a task is found.
 type KeysRow struct {
 	Task TaskRef
-	// Seq is the entry that they are from, if it can be erased.
+	// Seq, if they can be erased, is an entry whose erasure takes them all.
 	Seq  *int64
 	Keys []int64
 }

@@ -7,7 +7,6 @@ package index
 import (
 	"context"
 	"errors"
-	"maps"
 	"runtime"
 	"slices"
 	"sync/atomic"
@@ -17,13 +16,10 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/sync/singleflight"
 
-	"github.com/chapd/chapd/chap"
 	"github.com/chapd/chapd/coordinator/internal/follow"
-	"github.com/chapd/chapd/coordinator/rules"
 	"github.com/chapd/chapd/coordinator/store"
 	"github.com/chapd/chapd/internal/errs"
 	"github.com/chapd/chapd/internal/repeat"
-	"github.com/chapd/chapd/log"
 )
 
 const (
@@ -133,11 +129,12 @@ func (x *Index) prepare(ctx context.Context, workspace string) (step store.Index
 		return step, err
 	}
 	step.Next = next
+	var calls []*call
 	var taskIDs []string
 	for _, e := range entries {
 		step.Arrived = e.Arrived
-		if id, _ := tasksOf(e); id != "" {
-			taskIDs = append(taskIDs, id)
+		if c, ok := callOf(e); ok {
+			calls, taskIDs = append(calls, c), append(taskIDs, c.changed)
 		}
 	}
 	slices.Sort(taskIDs)
@@ -146,8 +143,8 @@ func (x *Index) prepare(ctx context.Context, workspace string) (step store.Index
 		return step, err
 	}
 	b := newBuilder(workspace, latest)
-	for _, e := range entries {
-		b.add(e)
+	for _, c := range calls {
+		b.add(c)
 	}
 	step.Rounds, step.Keys, err = b.rows()
 	return step, err
@@ -168,116 +165,4 @@ func decodeRounds(stored [][]byte, err error) ([]*Round, error) {
 		err = errors.Join(err, json.Unmarshal(data, rounds[i]))
 	}
 	return rounds, err
-}
-
-// commentParams are searched, beside a task's input and its drafts.
-var commentParams = []string{"comment", "rationale", "reason", "tags", "progress_note"}
-
-// A builder turns entries into rows of the index.
-type builder struct {
-	workspace string
-	tasks     map[string]*taskRows
-	// erasable holds the keys of sealed entries, in a row for each entry and task.
-	erasable []store.KeysRow
-}
-
-type taskRows struct {
-	// rounds holds those that have changed. The last is the task's latest.
-	rounds []*Round
-	keys   keySet
-}
-
-func newBuilder(workspace string, latest []*Round) *builder {
-	b := &builder{workspace: workspace, tasks: map[string]*taskRows{}}
-	for _, round := range latest {
-		b.tasks[round.Task.ID] = &taskRows{[]*Round{round}, newKeySet(workspace)}
-	}
-	return b
-}
-
-func (b *builder) add(e log.Entry) {
-	changed, created := tasksOf(e)
-	var forerunner Task
-	if changed != "" {
-		if b.tasks[changed] == nil { // another coordinator's log does not say which call created it
-			b.create(&Round{Task: Task{ID: changed, Seq: e.Seq, State: chap.StateCreated}, Opened: eventOf(e)})
-		}
-		forerunner = b.change(b.tasks[changed], e)
-	}
-	if created != "" && b.tasks[created] == nil {
-		t := b.create(newTask(created, e, forerunner))
-		b.addContent(t, e, func(keys keySet) { keys.addJSON(rules.InputOf(e)) })
-	}
-}
-
-func (b *builder) create(r *Round) *taskRows {
-	t := &taskRows{[]*Round{r}, newKeySet(b.workspace)}
-	t.keys.addText(r.Task.ID, false)
-	t.keys.addText(r.Task.Kind+" "+r.Task.Assignee, true)
-	t.keys.addFact(factKind, r.Task.Kind)
-	b.tasks[r.Task.ID] = t
-	return t
-}
-
-func (b *builder) change(t *taskRows, e log.Entry) Task {
-	last := t.rounds[len(t.rounds)-1]
-	next := last.apply(e)
-	if next != last {
-		if last.Number == 0 {
-			t.rounds = nil
-		}
-		t.rounds = append(t.rounds, next)
-		t.keys.addFact(factAgent, next.Agent)
-		t.keys.addText(next.Agent, true)
-	}
-	if isVote(e.Method()) {
-		t.keys.addFact(factReviewer, e.From())
-	}
-	b.addContent(t, e, func(keys keySet) {
-		keys.addJSON(rules.ContentOf(e))
-		for _, name := range commentParams {
-			keys.addJSON(e.Param(name))
-		}
-		if e.Method() == "decide.override" {
-			for _, field := range EditedFields(e) {
-				keys.addFact(factField, field)
-			}
-		}
-	})
-	return next.Task
-}
-
-// addContent files the keys that come from an entry's content where an erasure of that entry will find them.
-func (b *builder) addContent(t *taskRows, e log.Entry, add func(keySet)) {
-	keys := newKeySet(b.workspace)
-	add(keys)
-	if e.Openings == nil {
-		maps.Copy(t.keys.keys, keys.keys)
-	} else if len(keys.keys) > 0 {
-		b.erasable = append(b.erasable, store.KeysRow{Task: t.ref(), Seq: &e.Seq, Keys: keys.list()})
-	}
-}
-
-func (t *taskRows) ref() store.TaskRef {
-	return store.TaskRef{Seq: t.rounds[0].Task.Seq, ID: t.rounds[0].Task.ID}
-}
-
-func (s keySet) list() []int64 { return slices.Collect(maps.Keys(s.keys)) }
-
-func (b *builder) rows() (rounds []store.RoundRow, keys []store.KeysRow, _ error) {
-	for _, t := range b.tasks {
-		for _, r := range t.rounds {
-			data, err := json.Marshal(r)
-			if err != nil {
-				return nil, nil, err
-			}
-			// The first round takes the place of the task's own row.
-			rounds = append(rounds, store.RoundRow{Task: t.ref(), Round: max(r.Number, 1), At: r.At(), Data: data})
-			t.keys.addOutcome(r)
-		}
-		if len(t.keys.keys) > 0 {
-			keys = append(keys, store.KeysRow{Task: t.ref(), Keys: t.keys.list()})
-		}
-	}
-	return rounds, append(keys, b.erasable...), nil
 }

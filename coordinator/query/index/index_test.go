@@ -9,6 +9,7 @@ import (
 
 	"github.com/chapd/chapd/coordinator"
 	"github.com/chapd/chapd/coordinator/store"
+	"github.com/chapd/chapd/internal/rawjson"
 	"github.com/chapd/chapd/internal/testkit/coordinatortest"
 	"github.com/chapd/chapd/internal/testkit/pgtest"
 )
@@ -83,6 +84,29 @@ func TestErasureTakesATaskOutOfTheIndex(t *testing.T) {
 	const count = `SELECT count(*) FROM rounds WHERE encode(data, 'escape') ~ 'marker|secret|drafted|explained'`
 	if check(t, conn.QueryRow(t.Context(), count).Scan(&copies)); copies > 0 {
 		t.Errorf("%d rounds hold content", copies)
+	}
+}
+
+func TestAnEntryThatReplacesATaskIsErasedWithEither(t *testing.T) {
+	t.Parallel()
+	w := coordinatortest.Start(t).Workspace("shop", true)
+	replace := func() (old, successor string) {
+		old = w.Request(w.Create("refund", `"first"`), `"drafted"`)
+		p := params{"task_id": old, "reason": "explained", "successor_task": params{"kind": "k", "input": "second"}}
+		successor = rawjson.String(rawjson.Get(w.Call(ann, "control.supersede", p), "new_task_id"))
+		return old, w.Request(successor, `"redone"`)
+	}
+	erasedOld, keptSuccessor := replace()
+	keptOld, erasedSuccessor := replace()
+	want(t, w, Filter{Words: "first drafted explained"}, erasedOld, keptOld)
+	want(t, w, Filter{Words: "second redone"}, keptSuccessor, erasedSuccessor)
+	for _, task := range []string{erasedOld, erasedSuccessor} {
+		w.Call(ann, "audit.redact", params{"task_id": task, "reason": "asked"})
+	}
+	for word, tasks := range map[string][]string{
+		"first": {keptOld}, "drafted": {keptOld}, "redone": {keptSuccessor}, "explained": nil, "second": nil,
+	} {
+		want(t, w, Filter{Words: word}, tasks...)
 	}
 }
 

@@ -49,7 +49,7 @@ type Event struct {
 	Millis int64 `json:"at"`
 }
 
-func eventOf(e log.Entry) Event { return Event{e.Seq, e.Arrived.UnixMilli()} }
+func eventOf(e *call) Event { return Event{e.Seq, e.Arrived.UnixMilli()} }
 
 // Time returns when the entry arrived.
 func (e Event) Time() time.Time { return time.UnixMilli(e.Millis).UTC() }
@@ -81,34 +81,39 @@ func (r *Round) Reviewers() []string {
 	return reviewers
 }
 
-// tasksOf returns the id of the task that an entry acts on, and of the one that it creates. Each may be "".
-func tasksOf(e log.Entry) (changed, created string) {
-	if e.Refused() {
-		return "", ""
-	}
-	switch e.Method() {
+// A call is an accepted entry about a task, with the parts that are asked for most read once.
+type call struct {
+	log.Entry
+	method, from string
+	// changed is the task that it acts on, and created the one that it creates. Either may be "".
+	changed, created string
+}
+
+// callOf reports false for an entry that does nothing to a task.
+func callOf(e log.Entry) (*call, bool) {
+	c := &call{Entry: e, method: e.Method(), from: e.From()}
+	switch c.method {
 	case "task.create":
-		if e.Result == nil {
-			return "", e.StringParam("task_id")
+		if c.created = e.StringResult("task_id"); e.Result == nil {
+			c.created = e.StringParam("task_id")
 		}
-		return "", e.StringResult("task_id")
 	case "escalate.raise":
-		return e.StringParam("original_task_id"), e.StringResult("new_task_id")
+		c.changed, c.created = e.StringParam("original_task_id"), e.StringResult("new_task_id")
 	case "control.supersede":
-		return e.StringParam("task_id"), e.StringResult("new_task_id")
+		c.changed, c.created = e.StringParam("task_id"), e.StringResult("new_task_id")
 	case "control.pause", "control.resume", "notify.message", "audit.redact":
-		return e.StringResult("task_id"), ""
+		c.changed = e.StringResult("task_id")
 	case "task.update", "task.complete", "review.request", "control.cancel", "approval.claim", "approval.report",
 		"decide.approve", "decide.reject", "decide.override", "abstain.declare":
-		return e.StringParam("task_id"), ""
+		c.changed = e.StringParam("task_id")
 	}
-	return "", ""
+	return c, !e.Refused() && c.changed+c.created != ""
 }
 
 // newTask returns the round of a task that an entry creates. A successor takes what it leaves out from its forerunner.
-func newTask(id string, e log.Entry, forerunner Task) *Round {
+func newTask(e *call, forerunner Task) *Round {
 	field := func(name string) string {
-		switch e.Method() {
+		switch e.method {
 		case "escalate.raise":
 			return rawjson.Text(rawjson.Get(e.Param("new_task"), name))
 		case "control.supersede":
@@ -117,15 +122,15 @@ func newTask(id string, e log.Entry, forerunner Task) *Round {
 		return rawjson.Text(e.Param(name))
 	}
 	return &Round{Opened: eventOf(e), Task: Task{
-		ID: id, Seq: e.Seq, State: chap.StateCreated,
+		ID: e.created, Seq: e.Seq, State: chap.StateCreated,
 		Kind:     cmp.Or(field("kind"), forerunner.Kind),
 		Assignee: cmp.Or(field("assignee"), field("to"), forerunner.Assignee),
 	}}
 }
 
 // apply takes in an entry about the task. It returns the next round if the entry opens one, and otherwise r.
-func (r *Round) apply(e log.Entry) *Round {
-	method, state := e.Method(), r.stateAfter(e)
+func (r *Round) apply(e *call) *Round {
+	method, state := e.method, r.stateAfter(e)
 	pending := r.Outcome == chap.ReviewPending
 	switch {
 	case (method == "review.request" || method == "task.complete") && state == chap.StateReviewRequested:
@@ -135,19 +140,19 @@ func (r *Round) apply(e log.Entry) *Round {
 		if pending { // its deadline passed, and its timer had not run
 			r.end(e, chap.ReviewExpired)
 		}
-		next := &Round{Task: r.Task, Number: r.Number + 1, Agent: e.From(), Opened: eventOf(e)}
+		next := &Round{Task: r.Task, Number: r.Number + 1, Agent: e.from, Opened: eventOf(e)}
 		next.Task.State, next.Outcome = state, chap.ReviewPending
 		next.Rule = chap.Rule(e.StringParam("rule"))
 		return next
 	case method == "approval.claim":
 		r.Claim = &chap.ClaimView{
-			Claimant: e.From(), ClaimedAt: log.FormatTime(e.Arrived), Outcome: chap.OutcomeUnknown,
+			Claimant: e.from, ClaimedAt: log.FormatTime(e.Arrived), Outcome: chap.OutcomeUnknown,
 		}
 	case method == "approval.report" && r.Claim != nil:
 		r.Claim.Outcome = e.StringParam("outcome")
 	case pending && isVote(method):
-		r.Votes = slices.DeleteFunc(r.Votes, func(v Vote) bool { return v.Reviewer == e.From() })
-		r.Votes = append(r.Votes, Vote{e.From(), e.Seq})
+		r.Votes = slices.DeleteFunc(r.Votes, func(v Vote) bool { return v.Reviewer == e.from })
+		r.Votes = append(r.Votes, Vote{e.from, e.Seq})
 	}
 	r.Task.State = state
 	if outcome := outcomeOf(e, state); pending && outcome != chap.ReviewPending {
@@ -163,13 +168,13 @@ var verdicts = map[string]string{
 }
 
 // outcomeOf returns what an entry's result says of the round that was open.
-func outcomeOf(e log.Entry, state string) string {
+func outcomeOf(e *call, state string) string {
 	switch {
 	case rawjson.Get(e.Result, "expired") != nil:
 		return chap.ReviewExpired
 	case state == chap.StateReviewRequested, state == chap.StatePaused:
 		return chap.ReviewPending
-	case isVote(e.Method()):
+	case isVote(e.method):
 		return verdicts[state]
 	}
 	return chap.ReviewWithdrawn
@@ -180,21 +185,21 @@ func isVote(method string) bool {
 }
 
 // end notes the entry that ended the round.
-func (r *Round) end(e log.Entry, outcome string) {
+func (r *Round) end(e *call, outcome string) {
 	r.Ended, r.Outcome = eventOf(e), outcome
 	if outcome != chap.ReviewApproved {
 		return
 	}
 	var authorised chap.Authorised
 	if json.Unmarshal(rawjson.Get(e.Result, "review"), &authorised) != nil {
-		authorised = chap.Authorised{Approvers: []string{e.From()}, Rule: r.Rule}
+		authorised = chap.Authorised{Approvers: []string{e.from}, Rule: r.Rule}
 	}
-	r.Approvers, r.Rule, r.Edited = authorised.Approvers, authorised.Rule, e.Method() == "decide.override"
+	r.Approvers, r.Rule, r.Edited = authorised.Approvers, authorised.Rule, e.method == "decide.override"
 }
 
 // stateAfter returns the state in which an entry left the task.
-func (r *Round) stateAfter(e log.Entry) string {
-	switch e.Method() {
+func (r *Round) stateAfter(e *call) string {
+	switch e.method {
 	case "escalate.raise":
 		return chap.StateEscalated
 	case "control.supersede":
@@ -202,7 +207,7 @@ func (r *Round) stateAfter(e log.Entry) string {
 	case "control.cancel":
 		return chap.StateCancelled
 	case "audit.redact", "notify.message":
-		erases := e.Method() == "audit.redact" || rules.ErasureOf(e) != nil
+		erases := e.method == "audit.redact" || rules.ErasureOf(e.Entry) != nil
 		if erases && r.Outcome == chap.ReviewPending {
 			return chap.StateCancelled
 		}
@@ -215,8 +220,8 @@ func (r *Round) stateAfter(e log.Entry) string {
 
 // foreignState is for another coordinator's log, which has no results. There a round
 // that needs several approvals stays pending, since the log does not say when it had enough.
-func (r *Round) foreignState(e log.Entry) string {
-	switch e.Method() {
+func (r *Round) foreignState(e *call) string {
+	switch e.method {
 	case "task.update":
 		return cmp.Or(e.StringParam("state"), r.Task.State)
 	case "review.request":

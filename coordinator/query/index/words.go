@@ -3,6 +3,8 @@ package index
 import (
 	"bytes"
 	"iter"
+	"maps"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -53,6 +55,10 @@ func (s keySet) add(parts ...string) {
 	s.keys[int64(state*0x9E3779B97F4A7C15>>(64-store.KeyBits))] = struct{}{}
 }
 
+func (s keySet) list() []int64 {
+	return slices.AppendSeq(make([]int64, 0, len(s.keys)), maps.Keys(s.keys))
+}
+
 // addFact adds a key that no word has.
 func (s keySet) addFact(name, value string) { s.add(name, " ", value) }
 
@@ -81,8 +87,8 @@ func (s keySet) addQuery(query string) {
 	}
 }
 
-// addText adds every key by which a query can find a text.
-func (s keySet) addText(text string, withPrefixes bool) {
+// addText adds every key by which a query can find a text, but parts of words only while the set has under limit keys.
+func (s keySet) addText(text string, limit int) {
 	for term := range strings.FieldsSeq(fold(text)) {
 		last := ""
 		for word := range words(term) {
@@ -90,7 +96,7 @@ func (s keySet) addText(text string, withPrefixes bool) {
 			if last != "" {
 				s.addPair(last, word)
 			}
-			if withPrefixes && len(s.keys) < prefixBudget {
+			if len(s.keys) < limit {
 				s.addParts(word)
 			}
 			last = word
@@ -121,6 +127,7 @@ func (s keySet) addJSON(value []byte) {
 	if len(value) == 0 || log.IsSealed(value) {
 		return
 	}
+	limit := len(s.keys) + prefixBudget
 	in := jsontext.NewDecoder(bytes.NewBuffer(value), jsontext.AllowDuplicateNames(true))
 	for {
 		token, err := in.ReadToken()
@@ -129,10 +136,12 @@ func (s keySet) addJSON(value []byte) {
 		}
 		container, length := in.StackIndex(in.StackDepth())
 		isName := container == '{' && length%2 == 1
-		if kind := token.Kind(); kind == '"' || kind == '0' {
-			if text := token.String(); text != "$number" {
-				s.addText(text, !isName)
-			}
+		switch kind := token.Kind(); {
+		case kind != '"' && kind != '0', token.String() == "$number":
+		case isName:
+			s.addText(token.String(), 0)
+		default:
+			s.addText(token.String(), limit)
 		}
 	}
 }
