@@ -79,7 +79,8 @@ func TestMembersAndGroupsDecideWhoReviews(t *testing.T) {
 	operator.expect(1, "-32011", "", "member", "remove", "human:ann")
 	operator.expect(0, "has the role admin", "", "member", "set-role", "human:cy", "admin")
 	cy.expect(0, "Deleted group:finance", "", "group", "set", "finance")
-	if groups := cy.expect(0, "", "", "group", "list", "--json").Stdout; groups != `{"group":"group:reviewers","members":["human:ann"]}`+"\n" {
+	if groups := cy.expect(0, "", "", "group", "list",
+		"--json").Stdout; groups != `{"group":"group:reviewers","members":["human:ann"]}`+"\n" {
 		t.Errorf("the groups are %s", groups)
 	}
 }
@@ -102,7 +103,8 @@ func TestAnAgentsTokenDoesItsWorkAndReadsNoOthers(t *testing.T) {
 	bot.expect(1, "HTTP 403", "", "export")
 	bot.expect(1, "--read-all", "", "log")
 	bot.expect(0, "approval.claim", "", "log", "--task", id)
-	trusted := bot.holding(operator.expect(0, "", "", "token", "create", "--participant", "agent:bot", "--read-all").Stdout)
+	trusted := bot.holding(operator.expect(0, "", "", "token", "create", "--participant", "agent:bot",
+		"--read-all").Stdout)
 	trusted.expect(0, "a customer's data", "", "show", theirs)
 	operator.expect(0, "agent:bot (reads all)", "", "token", "list")
 }

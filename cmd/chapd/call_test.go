@@ -45,7 +45,8 @@ func TestCallJoinsWithItsKeyAndSigns(t *testing.T) {
 
 func TestCallExplainsWhatWentWrong(t *testing.T) {
 	bot, ann := shellUsers(t)
-	wrongDigest := `{"task_id":"` + bot.submit("1") + `","approved_artefact_digest":"sha256:` + strings.Repeat("0", 64) + `"}`
+	wrongDigest := `{"task_id":"` + bot.submit("1") + `","approved_artefact_digest":"sha256:` +
+		strings.Repeat("0", 64) + `"}`
 	for _, c := range []struct {
 		status  int
 		message string

@@ -67,7 +67,8 @@ func (u *shellUser) start(stdin io.Reader, args ...string) func(status int, prin
 	return func(status int, printed string) chapdtest.Result {
 		u.t.Helper()
 		_ = command.Wait()
-		got := chapdtest.Result{Stdout: stdout.String(), Stderr: stderr.String(), Status: command.ProcessState.ExitCode()}
+		got := chapdtest.Result{Stdout: stdout.String(), Stderr: stderr.String(),
+			Status: command.ProcessState.ExitCode()}
 		if got.Status != status || !strings.Contains(got.Stdout+got.Stderr, printed) {
 			u.t.Fatalf("chapd %q: want status %d and %q, got %+v", args, status, printed, got)
 		}
@@ -112,10 +113,12 @@ func (u *shellUser) wantTask(id, state, output string) *chap.TaskView {
 func TestApprovePrintsWhatItDecides(t *testing.T) {
 	bot, ann := shellUsers(t)
 	long := strings.Repeat("padding ", 2000) + "9000 EUR"
-	id := bot.submit(`{"payee":"A\u200bnn\u202e\u001b[2J","rate":0.1750,"terms":"`+long+`"}`, "--kind", "refund", "--input", `{"order":7}`)
+	id := bot.submit(`{"payee":"A\u200bnn\u202e\u001b[2J","rate":0.1750,"terms":"`+long+`"}`, "--kind", "refund",
+		"--input", `{"order":7}`)
 	for _, command := range []string{"show", "approve"} {
 		out := ann.expect(0, id, "", command, id).Stdout
-		for _, want := range []string{`payee: "A\u200bnn\u202e\u001b[2J"`, "rate: 0.1750", long, "order: 7", "refund", "/#/w/shop/tasks/" + id} {
+		for _, want := range []string{`payee: "A\u200bnn\u202e\u001b[2J"`, "rate: 0.1750", long, "order: 7", "refund",
+			"/#/w/shop/tasks/" + id} {
 			if !strings.Contains(out, want) {
 				t.Errorf("%s does not print %.40q", command, want)
 			}
@@ -162,7 +165,8 @@ func TestDecisionsAreBoundToTheDraftShown(t *testing.T) {
 	ann.expect(0, "Sent back", "", "reject", id, "--revise", "-m", "too much")
 	bot.submit(`{"amount":3}`, "--revises", id)
 	var result struct{ Reference log.Reference }
-	if err := json.Unmarshal([]byte(ann.decide(0, "amount: 3", "", "approve", id, "--json").Stdout), &result); err != nil {
+	if err := json.Unmarshal([]byte(ann.decide(0, "amount: 3", "", "approve", id, "--json").Stdout),
+		&result); err != nil {
 		t.Fatal(err)
 	}
 	if task := ann.wantTask(id, chap.StateCompleted, `{"amount":3}`); *task.Reference != result.Reference {
@@ -206,7 +210,8 @@ func TestQuorumAndJoining(t *testing.T) {
 func TestATokenAndAKeyAreAllAReviewerNeeds(t *testing.T) {
 	t.Parallel()
 	server := chapdtest.Serve(t, "--auth", "token")
-	settings := map[string]any{"profiles": []string{"core/1.0", "review/1.0", "security-signed/1.0"}, "signature_policy": "humans", "require_digest": true}
+	settings := map[string]any{"profiles": []string{"core/1.0", "review/1.0", "security-signed/1.0"},
+		"signature_policy": "humans", "require_digest": true}
 	if err := server.Client("shop", "").Call(t.Context(), "workspace.create", settings, nil); err != nil {
 		t.Fatal(err)
 	}
@@ -218,7 +223,8 @@ func TestATokenAndAKeyAreAllAReviewerNeeds(t *testing.T) {
 	ann.expect(0, "Ed25519", "", "key", "new", key)
 	ann.expect(0, "Joined workspace shop as human:ann", "", "inbox", "--key", key)
 	id := bot.submit(`{"amount":1}`)
-	bot.expect(1, "403", "", "approve", id, "--as", "human:ann", "--digest", log.Digest([]byte(`{"amount":1}`)).String())
+	bot.expect(1, "403", "", "approve", id, "--as", "human:ann", "--digest",
+		log.Digest([]byte(`{"amount":1}`)).String())
 	ann.decide(1, "-32070", "", "approve", id)
 	ann.expect(0, "Approved: ", "", "approve", id, "--key", key)
 }
@@ -228,7 +234,8 @@ func TestInbox(t *testing.T) {
 	ann.expect(1, "chapd init", "", "inbox", "-w", "shpo")
 	ann.expect(2, "human:ann@example.org", "", "inbox", "--as", "ann")
 	apple, pear := bot.submit(`{"fruit":"apple"}`), bot.submit(`{"fruit":"pear"}`)
-	for want, args := range map[string][]string{apple + " " + pear: {}, pear: {"PEAR"}, apple: {"-n", "1"}, "": {"plum"}} {
+	for want, args := range map[string][]string{apple + " " + pear: {}, pear: {"PEAR"}, apple: {"-n", "1"},
+		"": {"plum"}} {
 		var ids []string
 		for line := range strings.Lines(ann.expect(0, "", "", append([]string{"inbox", "--json"}, args...)...).Stdout) {
 			var item struct {
@@ -256,7 +263,8 @@ func TestOverrideFromAFile(t *testing.T) {
 	ann.expect(2, "EDITOR", "", "override", id, "-m", "less")
 	edited := "\ufeff" + strings.NewReplacer("0.50", "0.25", "\n", "\r\n").Replace(draft)
 	ann.expect(0, "Changes\n- rate: 0.50\n+ rate: 0.25\n\n", edited, "override", id, "-", "-m", "the usual rate")
-	ann.wantTask(id, chap.StateCompleted, `{"amount":90,"id":{"$number":"12345678901234567890"},"rate":{"$number":"0.25"}}`)
+	ann.wantTask(id, chap.StateCompleted,
+		`{"amount":90,"id":{"$number":"12345678901234567890"},"rate":{"$number":"0.25"}}`)
 	ann.expect(0, "│ the usual rate\n\nChanges\n- rate: 0.50", "", "show", id)
 }
 
@@ -268,7 +276,8 @@ func TestOverrideKeepsEditsThatFail(t *testing.T) {
 	}
 	id := bot.submit(`{"amount":90}`)
 	ann.with("EDITOR=false").decide(1, "editor", "", "override", id, "-m", "less")
-	failed := ann.with("EDITOR=false", "VISUAL='"+editor+`' '{"amount":45,}'`).expect(1, "not valid JSON", "", "override", id, "-m", "less")
+	failed := ann.with("EDITOR=false", "VISUAL='"+editor+`' '{"amount":45,}'`).expect(1, "not valid JSON", "",
+		"override", id, "-m", "less")
 	kept := regexp.MustCompile(`chapd override \S+ (.+)`).FindStringSubmatch(failed.Stderr)
 	if saved, err := os.ReadFile(kept[1]); err != nil || string(saved) != `{"amount":45,}` {
 		t.Fatalf("kept %q, %v", saved, err)

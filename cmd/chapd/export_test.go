@@ -23,7 +23,8 @@ func TestExportNeedsATokenThatReadsAll(t *testing.T) {
 		}
 		return newShellUser(t, server.URL, "").with("CHAPD_TOKEN=" + made.Secret)
 	}
-	if got := holder(client.Token{Participant: "agent:bot"}).expect(exitFailed, "--read-all", "", "export"); got.Stdout != "" {
+	if got := holder(client.Token{Participant: "agent:bot"}).expect(exitFailed, "--read-all", "",
+		"export"); got.Stdout != "" {
 		t.Errorf("a refused export printed %s", got.Stdout)
 	}
 	holder(client.Token{Participant: "agent:bot", ReadAll: true}).expect(0, `"entries"`, "", "export")

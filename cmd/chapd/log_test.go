@@ -34,7 +34,8 @@ func TestLogFilters(t *testing.T) {
 		Seq       int
 		Reference log.Reference
 	}
-	if err := json.Unmarshal([]byte(ann.expect(0, `{"seq":6,"arrived"`, "", "log", "-n", "1", "--json").Stdout), &entry); err != nil {
+	if err := json.Unmarshal([]byte(ann.expect(0, `{"seq":6,"arrived"`, "", "log", "-n", "1", "--json").Stdout),
+		&entry); err != nil {
 		t.Fatal(err)
 	}
 	if task := ann.wantTask(first, "declined", "null"); entry.Seq != 6 || entry.Reference != *task.Reference {

@@ -11,7 +11,8 @@ func TestThePolicyPage(t *testing.T) {
 	output := newOperator(t).script(shellBlocks(t, "docs/policy.md", "## An example")...)
 	wantInOrder(t, output,
 		"large refunds: 2 from finance; after 30m also from leads; expires after 4h", "would change 0 of the latest 0",
-		"Rules: 2", "Needs      refunds: 0 of 1 from support or finance", "Needs      large refunds: 0 of 2 from finance")
+		"Rules: 2", "Needs      refunds: 0 of 1 from support or finance",
+		"Needs      large refunds: 0 of 2 from finance")
 }
 
 func TestTheErasurePage(t *testing.T) {
@@ -63,7 +64,8 @@ func TestTryingAPolicy(t *testing.T) {
 	large := bot.submit(`{"amount":900}`)
 	renamed := strings.Replace(twoRules, "name: all", "name: everything", 1)
 	printed := ann.expect(0, "would change 1 of the latest 2 drafts", renamed, "policy", "test", "-").Stdout
-	wantInOrder(t, printed, large, "now:  everything: 1 from reviewers\n", "then: everything: 1 from reviewers; large: 1 from human:ann")
+	wantInOrder(t, printed, large, "now:  everything: 1 from reviewers\n",
+		"then: everything: 1 from reviewers; large: 1 from human:ann")
 	ann.expect(0, "of the latest 1 drafts", renamed, "policy", "test", "-", "--last", "1")
 	ann.expect(0, "everything: 1 from reviewers\n", "", "policy", "test", "--draft", `{"amount":900}`)
 	ann.expect(1, `refused: rule "large"`, twoRules, "policy", "test", "-", "--draft", `{"amount":"900"}`)

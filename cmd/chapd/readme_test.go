@@ -72,7 +72,8 @@ func firstRun(t *testing.T) (user *shellUser, link string) {
 	user = newShellUser(t, "http://"+listen, "").with("CHAPD_LISTEN="+listen, "XDG_DATA_HOME="+t.TempDir())
 	server := user.command(strings.Fields(args)...)
 	// The server keeps the real cache, which may hold a PostgreSQL that was downloaded.
-	server.Env = append(server.Env, "HOME="+os.Getenv("HOME"), "XDG_CACHE_HOME="+os.Getenv("XDG_CACHE_HOME"), "TMPDIR="+os.TempDir())
+	server.Env = append(server.Env, "HOME="+os.Getenv("HOME"), "XDG_CACHE_HOME="+os.Getenv("XDG_CACHE_HOME"),
+		"TMPDIR="+os.TempDir())
 	server.Stderr = t.Output()
 	stdout, err := server.StdoutPipe()
 	if err != nil || server.Start() != nil {

@@ -32,9 +32,11 @@ func TestSubmitTellsTheOutcome(t *testing.T) {
 		stdout      string
 		said        string
 	}{
-		{`{ "b": 0.10, "a": "<é>" }`, "--wait", []string{"approve"}, 0, `{"a":"<é>","b":0.10}` + "\n", "Approved by human:ann"},
+		{`{ "b": 0.10, "a": "<é>" }`, "--wait", []string{"approve"}, 0, `{"a":"<é>","b":0.10}` + "\n",
+			"Approved by human:ann"},
 		{`{"a":1}`, "--wait", []string{"override", "-", "-m", "more"}, 0, `{"a":2}` + "\n", "edited"},
-		{"Dear Ann,\n\tthanks.\n", "--text", []string{"approve"}, 0, "Dear Ann,\n\tthanks.\n", "/workspaces/shop/audit/"},
+		{"Dear Ann,\n\tthanks.\n", "--text", []string{"approve"}, 0, "Dear Ann,\n\tthanks.\n",
+			"/workspaces/shop/audit/"},
 		{`{"a":1}`, "--wait", []string{"reject", "-m", "never"}, 1, "", "human:ann rejected it: never"},
 		{`{"a":1}`, "--wait", []string{"reject", "--revise", "-m", "again"}, 3, "", "--revises tsk_"},
 		{`{"a":1}`, "--timeout=200ms", nil, 2, "", "timed out after 200ms"},

@@ -44,12 +44,14 @@ func TestWhatIsWritten(t *testing.T) {
 	chain := open(t, dir)
 	first := must(chain.Append(Decision{Tool: "<\xff\n"}))
 	call := []byte(`{"arguments":{"card":"secret"},"tool":"refund"}`)
-	head := must(chain.Append(Decision{Tool: "refund", Allow: true, Reason: "approved", Policy: log.Digest(nil), Session: "s", Call: call}))
+	head := must(chain.Append(Decision{Tool: "refund", Allow: true, Reason: "approved", Policy: log.Digest(nil),
+		Session: "s", Call: call}))
 	wantChain(t, dir, 2, head)
 
 	varying := regexp.MustCompile(`\d{4}-\d\d-\d\dT[\d:]{8}\.\d{3}Z|[0-9a-f]{128}`)
 	got := varying.ReplaceAllString(strings.Split(contentOf(dir), "\n")[1], "…")
-	want := `{"payload":{"decision":"allow","issued_at":"…","issuer_id":"` + kid + `","payload_digest":{"hash":"` + bareHex(log.Digest(call)) +
+	want := `{"payload":{"decision":"allow","issued_at":"…","issuer_id":"` + kid + `","payload_digest":{"hash":"` +
+		bareHex(log.Digest(call)) +
 		`","size":47},"policy_digest":"` + log.Digest(nil).String() + `","previousReceiptHash":"` + bareHex(first) +
 		`","reason":"approved","session_id":"s","tool_name":"refund","type":"protectmcp:decision"},"signature":{"alg":"EdDSA","kid":"` + kid + `","sig":"…"}}`
 	if got != want {
@@ -86,7 +88,8 @@ func TestReopen(t *testing.T) {
 		{"torn first line", "", c[0][:1], 0},
 		{"torn with a line feed", c[0] + "\n", c[1][:90] + "\n", 1},
 		{"zeros", c[0] + "\n", strings.Repeat("\x00", 4096), 1},
-		{"longer than is read", c[0] + strings.Repeat("\n"+strings.Repeat(" ", 1<<16), 40) + "\n" + c[1] + "\n", "{", 2},
+		{"longer than is read", c[0] + strings.Repeat("\n"+strings.Repeat(" ", 1<<16), 40) + "\n" + c[1] + "\n", "{",
+			2},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			dir := folderWith(t, test.kept+test.torn)
@@ -171,13 +174,15 @@ func TestOversizedReceiptHarmsNoOther(t *testing.T) {
 
 func TestPolicyDigest(t *testing.T) {
 	const want = "sha256:1ccc2826a2c76277671b3a30c55a39056097ddd906931863c03b29195bf57702" // from the recipe in docs/receipts.md
-	if got := PolicyDigest(filepath.Join("etc", "policy.cedar"), []byte("permit (principal, action, resource);\n")); got.String() != want {
+	if got := PolicyDigest(filepath.Join("etc", "policy.cedar"),
+		[]byte("permit (principal, action, resource);\n")); got.String() != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
 
 func BenchmarkAppend(b *testing.B) {
-	chain, decision := open(b, b.TempDir()), Decision{Tool: "count", Policy: log.Digest(nil), Session: "s", Call: callNumber(0)}
+	chain, decision := open(b, b.TempDir()),
+		Decision{Tool: "count", Policy: log.Digest(nil), Session: "s", Call: callNumber(0)}
 	b.Run("one caller", func(b *testing.B) {
 		for b.Loop() {
 			must(chain.Append(decision))

@@ -38,7 +38,8 @@ func (v vector) run(t *testing.T) (Result, Summary) {
 	}
 	var texts []string
 	for _, file := range v.files {
-		texts, args = append(texts, string(fixture.Read(t, v.folder, file))), append(args, fixture.Path(t, v.folder, file))
+		texts, args = append(texts, string(fixture.Read(t, v.folder, file))),
+			append(args, fixture.Path(t, v.folder, file))
 	}
 	results, summary := verify(t, options, texts...)
 	last := results[len(results)-1]
@@ -74,13 +75,16 @@ func TestTraceVectors(t *testing.T) {
 	decode(t, fixture.Read(t, "acta", "expected.json"), &expected)
 	checks := func(r Result) [4]Check { return [4]Check{r.Signature, r.Chain, r.PolicyFreshness, r.SessionBinding} }
 	for file, want := range expected.Results {
-		got, _ := vector{"acta", "signer-public-key.txt", expected.Chain[file], expected.Policy, expected.Session, []string{file}}.run(t)
+		got, _ := vector{"acta", "signer-public-key.txt", expected.Chain[file], expected.Policy, expected.Session,
+			[]string{file}}.run(t)
 		if checks(got) != checks(want) || (got.Outcome == Valid) != strings.Contains(file, "-valid-") {
 			t.Errorf("%s: %+v, want %v", file, got, checks(want))
 		}
 	}
-	_, summary := vector{folder: "acta", keys: "signer-public-key.txt", files: []string{"01-valid-accepted.json", "02-valid-denied.json"}}.run(t)
-	want := Evidence{"acta/decision-receipt-chain", "ddf7efb089f7504bbe880a623976b34be04b0bd4a991cdec12288841030229e4", 2, "sb:issuer:QUGuJV1P6e6c"}
+	_, summary := vector{folder: "acta", keys: "signer-public-key.txt",
+		files: []string{"01-valid-accepted.json", "02-valid-denied.json"}}.run(t)
+	want := Evidence{"acta/decision-receipt-chain", "ddf7efb089f7504bbe880a623976b34be04b0bd4a991cdec12288841030229e4",
+		2, "sb:issuer:QUGuJV1P6e6c"}
 	if len(expected.Results) == 0 || *summary.Evidence != want {
 		t.Errorf("%d cases, evidence %+v", len(expected.Results), summary.Evidence)
 	}
@@ -119,7 +123,8 @@ func TestLinkAndWindowVectors(t *testing.T) {
 
 func TestFlatVectors(t *testing.T) {
 	for _, name := range []string{"2-external-verification", "3-state-drift", "4-portability"} {
-		got, _ := vector{folder: "acta-aps-flat", keys: "jwks.json", files: []string{filepath.Join(name, "receipt.json")}}.run(t)
+		got, _ := vector{folder: "acta-aps-flat", keys: "jwks.json",
+			files: []string{filepath.Join(name, "receipt.json")}}.run(t)
 		if got.TraceOutcome != "receipt_valid_accepted" || !strings.HasPrefix(got.Tool, "http.") {
 			t.Errorf("%s: %+v", name, got)
 		}

@@ -56,10 +56,11 @@ func chainOf(n int, session string) []string {
 func verify(t testing.TB, options Options, lines ...string) ([]Result, Summary) {
 	t.Helper()
 	var results []Result
-	summary, err := Verify(t.Context(), Split("file", strings.NewReader(strings.Join(lines, "\n"))), options, func(r Result) error {
-		results = append(results, r)
-		return nil
-	})
+	summary, err := Verify(t.Context(), Split("file", strings.NewReader(strings.Join(lines, "\n"))), options,
+		func(r Result) error {
+			results = append(results, r)
+			return nil
+		})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -91,7 +92,8 @@ func signed(changes ...string) string {
 }
 
 func flat() string {
-	body := edit(`{"type":"decision_receipt","algorithm":"ed25519","kid":"` + key.ID + `","issued_at":"2026-03-01T00:00:00Z","payload":{"decision":"deny","tool":"t"}}`)
+	body := edit(`{"type":"decision_receipt","algorithm":"ed25519","kid":"` + key.ID +
+		`","issued_at":"2026-03-01T00:00:00Z","payload":{"decision":"deny","tool":"t"}}`)
 	return edit(body, "signature", fmt.Sprintf(`"%x"`, ed25519.Sign(key.Key, []byte(body))))
 }
 
@@ -106,21 +108,27 @@ func TestOneReceipt(t *testing.T) {
 		{"fraction", strings.Replace(signed("amount", "99.5"), "99.5", "99.50", 1), "valid_accepted", ""},
 		{"flat", flat(), "valid_rejected", ""},
 		{"another type", signed("type", `"own:note"`, "decision", "", "tool_name", ""), "", ""},
-		{"own key carried", signed("public_key", inHex(key), "verification_jwk", string(must(key.Public().MarshalJSON()))), "valid_accepted", ""},
+		{"own key carried", signed("public_key", inHex(key), "verification_jwk",
+			string(must(key.Public().MarshalJSON()))), "valid_accepted", ""},
 		{"other key carried", signed("public_key", inHex(stranger)), "invalid", "embedded_key_rejected"},
-		{"signed by the carried key", envelope(carrying, "EdDSA", ed25519.Sign(stranger.Key, []byte(carrying))), "invalid", "invalid_signature"},
+		{"signed by the carried key", envelope(carrying, "EdDSA", ed25519.Sign(stranger.Key, []byte(carrying))),
+			"invalid", "invalid_signature"},
 		{"altered", strings.Replace(signed(), "allow", "deny", 1), "invalid", "invalid_signature"},
 		{"flat altered", strings.Replace(flat(), "deny", "allow", 1), "invalid", "invalid_signature"},
-		{"envelope signature on a flat receipt", edit(flat(), "payload", payload, "kid", `"`+kid+`"`, "signature", fmt.Sprintf(`"%x"`, signature)), "invalid", "invalid_signature"},
-		{"uppercase signature", strings.Replace(signed(), fmt.Sprintf("%x", signature), fmt.Sprintf("%X", signature), 1), "invalid", "invalid_signature"},
+		{"envelope signature on a flat receipt", edit(flat(), "payload", payload, "kid", `"`+kid+`"`, "signature",
+			fmt.Sprintf(`"%x"`, signature)), "invalid", "invalid_signature"},
+		{"uppercase signature", strings.Replace(signed(), fmt.Sprintf("%x", signature), fmt.Sprintf("%X", signature),
+			1), "invalid", "invalid_signature"},
 		{"wrong algorithm", envelope(payload, "ES256", signature), "invalid", "invalid_signature"},
 		{"other issuer", signed("issuer_id", `"someone"`), "invalid", "issuer_mismatch"},
 		{"no tool", signed("tool_name", ""), "invalid", "schema_violation"},
 		{"tool is no string", signed("tool_name", "7"), "invalid", "schema_violation"},
 		{"unknown decision", signed("decision", `"maybe"`), "invalid", "schema_violation"},
 		{"no zone", signed("issued_at", `"2026-03-01T00:00:00"`), "invalid", "schema_violation"},
-		{"uppercase hash name", signed("previousReceiptHash", `"SHA256:`+strings.Repeat("a", 64)+`"`), "invalid", "malformed_chain_link"},
-		{"invalid outranks undecidable", signed("type", "", "previousReceiptHash", `""`), "invalid", "malformed_chain_link"},
+		{"uppercase hash name", signed("previousReceiptHash", `"SHA256:`+strings.Repeat("a", 64)+`"`), "invalid",
+			"malformed_chain_link"},
+		{"invalid outranks undecidable", signed("type", "", "previousReceiptHash", `""`), "invalid",
+			"malformed_chain_link"},
 		{"other hash", signed("previousReceiptHash", `"blake3:00"`), "unverified", "unsupported_chain_hash_algorithm"},
 		{"algorithm none", envelope(payload, "none", signature), "unverified", "unsupported_algorithm"},
 		{"unknown key", strings.ReplaceAll(signed(), kid, "other"), "unverified", "no_public_key"},
@@ -132,7 +140,8 @@ func TestOneReceipt(t *testing.T) {
 		{"array", "[\n " + signed() + "\n]", "unverified", "bad_json"},
 	} {
 		results, summary := verify(t, pinned, c.receipt)
-		if len(results) != 1 || strings.TrimPrefix(results[0].TraceOutcome, "receipt_") != c.trace || results[0].Code != c.code || summary.Outcome != results[0].Outcome {
+		if len(results) != 1 || strings.TrimPrefix(results[0].TraceOutcome, "receipt_") != c.trace ||
+			results[0].Code != c.code || summary.Outcome != results[0].Outcome {
 			t.Errorf("%s: %+v", c.name, results)
 		}
 	}
@@ -154,7 +163,8 @@ func TestOtherAlgorithms(t *testing.T) {
 		{lattice.Public(), must(lattice.Sign(nil, []byte("other"), nil)), failed},
 	} {
 		key := jwk.Key{ID: kid, Public: c.public}
-		if results, _ := verify(t, Options{Keys: jwk.Set{key}}, envelope(payload, key.Algorithm(), c.signature)); results[0].Signature != c.want {
+		if results, _ := verify(t, Options{Keys: jwk.Set{key}},
+			envelope(payload, key.Algorithm(), c.signature)); results[0].Signature != c.want {
 			t.Errorf("%s: %+v, want %s", key.Algorithm(), results[0], c.want)
 		}
 	}
@@ -171,7 +181,8 @@ func TestKeyWindow(t *testing.T) {
 		{until: issued, status: "outside"},
 		{from: issued.Add(1), status: "outside"},
 	} {
-		results, _ := verify(t, Options{Keys: jwk.Set{{Public: key.Key.Public(), ValidFrom: c.from, ValidUntil: c.until}}}, signed())
+		results, _ := verify(t,
+			Options{Keys: jwk.Set{{Public: key.Key.Public(), ValidFrom: c.from, ValidUntil: c.until}}}, signed())
 		if r := results[0]; r.KeyStatus != c.status || (r.Outcome == Invalid) != (c.status == "outside") {
 			t.Errorf("%v: %+v", c, r)
 		}
@@ -180,7 +191,8 @@ func TestKeyWindow(t *testing.T) {
 
 func TestPolicyAndSession(t *testing.T) {
 	options := Options{Keys: pinned.Keys, PolicyDigest: bareHex(log.Digest(nil)), Session: "s"}
-	results, _ := verify(t, options, chainOf(1, "s")[0], chainOf(1, "other")[0], signed("policy_digest", `"sha256:00"`, "session_id", `"s"`), signed())
+	results, _ := verify(t, options, chainOf(1, "s")[0], chainOf(1, "other")[0],
+		signed("policy_digest", `"sha256:00"`, "session_id", `"s"`), signed())
 	for i, want := range [][2]Check{{Pass, Pass}, {Pass, failed}, {failed, Pass}, {failed, failed}} {
 		if r := results[i]; [2]Check{r.PolicyFreshness, r.SessionBinding} != want || (r.Outcome == Valid) != (i == 0) {
 			t.Errorf("receipt %d: %+v, want %v", i, r, want)
@@ -202,17 +214,23 @@ func TestSequences(t *testing.T) {
 		outcome Outcome
 		code    string
 	}{
-		{"whole", Options{Head: hashOf(c[3]), Call: callNumber(2), References: cite(c[2], kid)}, c, "n/a pass pass pass", Valid, ""},
+		{"whole", Options{Head: hashOf(c[3]), Call: callNumber(2), References: cite(c[2], kid)}, c,
+			"n/a pass pass pass", Valid, ""},
 		{"empty", Options{}, []string{"", " "}, "", undecidable, "no_receipts"},
 		{"removed", Options{}, []string{c[0], c[2], c[3]}, "n/a fail pass", Invalid, "chain_break"},
 		{"repeated", Options{}, []string{c[0], c[1], c[1]}, "n/a pass fail", Invalid, "chain_break"},
-		{"altered", Options{}, []string{c[0], strings.Replace(c[1], "deny", "allow", 1), c[2]}, "n/a n/a fail", Invalid, "invalid_signature"},
+		{"altered", Options{}, []string{c[0], strings.Replace(c[1], "deny", "allow", 1), c[2]}, "n/a n/a fail", Invalid,
+			"invalid_signature"},
 		{"torn line", Options{}, []string{c[0], c[1][:80], c[2], c[3]}, "n/a n/a n/a pass", undecidable, "bad_json"},
 		{"torn first line", Options{}, []string{c[0][:11], c[1], c[2]}, "n/a n/a pass", undecidable, "bad_json"},
-		{"stray lines", Options{}, []string{c[0], "oops", "oops", "{}", c[1]}, "n/a n/a n/a n/a pass", undecidable, "bad_json"},
-		{"huge line", Options{}, []string{c[0], strings.Repeat(" ", 2*maxSize) + c[1], c[1]}, "n/a n/a pass", undecidable, "bad_json"},
-		{"link to an unsigned line", Options{}, []string{unsigned, signed("previousReceiptHash", `"`+log.Digest([]byte(unsigned)).String()+`"`)}, "n/a pass", undecidable, "unknown_shape"},
-		{"indented among lines", Options{}, []string{c[0] + "\r", "\r", strings.ReplaceAll(c[1], `{"`, "{\r\n\t\""), "", c[2]}, "n/a pass pass", Valid, ""},
+		{"stray lines", Options{}, []string{c[0], "oops", "oops", "{}", c[1]}, "n/a n/a n/a n/a pass", undecidable,
+			"bad_json"},
+		{"huge line", Options{}, []string{c[0], strings.Repeat(" ", 2*maxSize) + c[1], c[1]}, "n/a n/a pass",
+			undecidable, "bad_json"},
+		{"link to an unsigned line", Options{}, []string{unsigned, signed("previousReceiptHash",
+			`"`+log.Digest([]byte(unsigned)).String()+`"`)}, "n/a pass", undecidable, "unknown_shape"},
+		{"indented among lines", Options{}, []string{c[0] + "\r", "\r", strings.ReplaceAll(c[1], `{"`, "{\r\n\t\""), "",
+			c[2]}, "n/a pass pass", Valid, ""},
 		{"from the middle", Options{}, c[2:], "n/a pass", Valid, ""},
 		{"after previous", Options{Previous: hashOf(c[1]), References: cite(c[3], kid)}, c[2:], "pass pass", Valid, ""},
 		{"not after previous", Options{Previous: hashOf(c[0])}, c[2:], "fail pass", Invalid, "chain_break"},
@@ -220,16 +238,24 @@ func TestSequences(t *testing.T) {
 		{"two chains", Options{}, []string{c[0], other[0]}, "n/a n/a", Valid, ""},
 		{"head cut", Options{Head: hashOf(c[3])}, c[:3], "n/a pass pass", Invalid, "head_mismatch"},
 		{"head passed", Options{Head: hashOf(c[0])}, c[:2], "n/a pass", Invalid, "head_mismatch"},
-		{"head of one chain of two", Options{Head: hashOf(c[0])}, []string{other[0], c[0]}, "n/a n/a", Invalid, "head_mismatch"},
-		{"head of a chain that lacks its start", Options{Head: hashOf(c[3])}, c[1:], "n/a pass pass", undecidable, "head_mismatch"},
-		{"head after previous", Options{Head: hashOf(c[3]), Previous: hashOf(c[0])}, c[1:], "pass pass pass", Valid, ""},
+		{"head of one chain of two", Options{Head: hashOf(c[0])}, []string{other[0], c[0]}, "n/a n/a", Invalid,
+			"head_mismatch"},
+		{"head of a chain that lacks its start", Options{Head: hashOf(c[3])}, c[1:], "n/a pass pass", undecidable,
+			"head_mismatch"},
+		{"head after previous", Options{Head: hashOf(c[3]), Previous: hashOf(c[0])}, c[1:], "pass pass pass", Valid,
+			""},
 		{"head of nothing", Options{Head: hashOf(c[0])}, nil, "", Invalid, "head_mismatch"},
 		{"other call", Options{Call: callNumber(9)}, c[:1], "n/a", Invalid, "call_not_found"},
-		{"call that is not the cited one", Options{Call: callNumber(1), References: cite(c[2], kid)}, c, "n/a pass pass pass", Invalid, "call_not_found"},
-		{"cited head cut", Options{References: slices.Concat(cite(c[0], kid), cite(c[2], kid))}, c[:2], "n/a pass", Invalid, "record_mismatch"},
-		{"cited under another issuer", Options{References: cite(c[0], "other")}, c[:1], "n/a", Invalid, "record_mismatch"},
-		{"cited chain lacks its start", Options{References: cite(c[2], kid)}, c[1:3], "n/a pass", undecidable, "record_mismatch"},
-		{"cited with no digest", Options{References: []log.Reference{{Rel: RelChain, ID: kid}}}, c[:1], "n/a", undecidable, "record_mismatch"},
+		{"call that is not the cited one", Options{Call: callNumber(1), References: cite(c[2], kid)}, c,
+			"n/a pass pass pass", Invalid, "call_not_found"},
+		{"cited head cut", Options{References: slices.Concat(cite(c[0], kid), cite(c[2], kid))}, c[:2], "n/a pass",
+			Invalid, "record_mismatch"},
+		{"cited under another issuer", Options{References: cite(c[0], "other")}, c[:1], "n/a", Invalid,
+			"record_mismatch"},
+		{"cited chain lacks its start", Options{References: cite(c[2], kid)}, c[1:3], "n/a pass", undecidable,
+			"record_mismatch"},
+		{"cited with no digest", Options{References: []log.Reference{{Rel: RelChain, ID: kid}}}, c[:1], "n/a",
+			undecidable, "record_mismatch"},
 	} {
 		test.options.Keys = pinned.Keys
 		results, summary := verify(t, test.options, test.lines...)
@@ -237,7 +263,8 @@ func TestSequences(t *testing.T) {
 		for _, r := range results {
 			chain = append(chain, string(r.Chain))
 		}
-		if got := strings.Join(chain, " "); got != test.chain || summary.Outcome != test.outcome || summary.Code != test.code {
+		if got := strings.Join(chain, " "); got != test.chain || summary.Outcome != test.outcome ||
+			summary.Code != test.code {
 			t.Errorf("%s: chain %q, summary %+v", test.name, got, summary)
 		}
 	}
@@ -245,12 +272,14 @@ func TestSequences(t *testing.T) {
 
 func TestChecksOfTheSequenceNeedGoodReceipts(t *testing.T) {
 	c := chainOf(4, "s")
-	options := Options{Keys: pinned.Keys, Head: hashOf(c[3]), Call: callNumber(2), References: []log.Reference{{ID: kid, Digest: hashOf(c[2]).String()}}}
+	options := Options{Keys: pinned.Keys, Head: hashOf(c[3]), Call: callNumber(2),
+		References: []log.Reference{{ID: kid, Digest: hashOf(c[2]).String()}}}
 	if _, s := verify(t, options, c[0], c[2], c[3]); s.Head != failed || s.Call != failed || s.Record != failed {
 		t.Errorf("a broken chain: %+v", s)
 	}
 	options.Keys = nil
-	if _, s := verify(t, options, c...); s.Outcome != undecidable || s.Call != notApplicable || s.Record != notApplicable {
+	if _, s := verify(t, options, c...); s.Outcome != undecidable || s.Call != notApplicable ||
+		s.Record != notApplicable {
 		t.Errorf("no key: %+v", s)
 	}
 }
@@ -272,7 +301,8 @@ func TestOrderAcrossBatches(t *testing.T) {
 func TestStopping(t *testing.T) {
 	failure, ignore := errors.New("failure"), func(Result) error { return nil }
 	broken := io.MultiReader(strings.NewReader(signed()+"\n{\n"), iotest.ErrReader(failure))
-	if s, err := Verify(t.Context(), Split("", broken), pinned, ignore); !errors.Is(err, failure) || s.Valid != 1 || s.Outcome != undecidable {
+	if s, err := Verify(t.Context(), Split("", broken), pinned, ignore); !errors.Is(err, failure) || s.Valid != 1 ||
+		s.Outcome != undecidable {
 		t.Errorf("a failed read: %+v, %v", s, err)
 	}
 	endless := func(yield func(Text, error) bool) {
@@ -289,7 +319,8 @@ func TestStopping(t *testing.T) {
 		_, _ = io.WriteString(writer, "\n") // returns once Verify is reading
 		cancel()
 	}()
-	if s, err := Verify(ctx, Split("", silent), pinned, ignore); !errors.Is(err, context.Canceled) || s.Outcome == Valid {
+	if s, err := Verify(ctx, Split("", silent), pinned, ignore); !errors.Is(err, context.Canceled) ||
+		s.Outcome == Valid {
 		t.Errorf("cancelled: %+v, %v", s, err)
 	}
 }

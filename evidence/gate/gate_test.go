@@ -148,7 +148,8 @@ func (s *scene) approve(task string) { s.send(ann, "decide.approve", task, withD
 
 func (s *scene) edit(path, value string) func(string) {
 	return func(task string) {
-		s.send(ann, "decide.override", task, fmt.Sprintf(`,"rationale":"r","diff":[{"op":"add","path":%q,"value":%s}]%s`, path, value, withDigest))
+		s.send(ann, "decide.override", task,
+			fmt.Sprintf(`,"rationale":"r","diff":[{"op":"add","path":%q,"value":%s}]%s`, path, value, withDigest))
 	}
 }
 
@@ -191,7 +192,8 @@ func TestWhatCountsAsAnApproval(t *testing.T) {
 		{"a quorum", `"review_rule":"quorum:2"`, ran, "", func(s *scene) string {
 			return s.refund(func(task string) { s.approve(task); s.send(bob, "decide.approve", task, "") })
 		}},
-		{"a review that the workspace's mode opens", modes, ran, "", func(s *scene) string { return s.refund(s.approve) }},
+		{"a review that the workspace's mode opens", modes, ran, "",
+			func(s *scene) string { return s.refund(s.approve) }},
 		{"a weaker rule than the gate's", modes, "approval_invalid", "is not met", func(s *scene) string {
 			s.config.Rule = "all_approve"
 			return s.refund(s.approve)
@@ -199,23 +201,26 @@ func TestWhatCountsAsAnApproval(t *testing.T) {
 		{"another draft under the same task", "", "approval_invalid", "another draft", func(s *scene) string {
 			return s.refund(func(task string) {
 				s.send(bot, "task.update", task, `,"state":"in_progress"`)
-				s.send(bot, "review.request", task, `,"to":"human:ann","artefact":{"arguments":{"amount":1},"tool":"refund"}`)
+				s.send(bot, "review.request", task,
+					`,"to":"human:ann","artefact":{"arguments":{"amount":1},"tool":"refund"}`)
 				other := log.Digest([]byte(`{"arguments":{"amount":1},"tool":"refund"}`))
 				s.send(ann, "decide.approve", task, fmt.Sprintf(`,"approved_artefact_digest":%q`, other))
 			})
 		}},
-		{"a round that an admin opens after a rejection", "", "approval_invalid", "not by the gate", func(s *scene) string {
-			s.manage("workspace.set_role", `"uri":"human:eve","role":"admin"`)
-			return s.refund(func(task string) {
-				s.send(bob, "decide.reject", task, `,"request_revision":true`)
-				s.send(eve, "review.request", task, `,"to":"human:ann","artefact":`+draft)
-				s.approve(task)
-			})
-		}},
+		{"a round that an admin opens after a rejection", "", "approval_invalid", "not by the gate",
+			func(s *scene) string {
+				s.manage("workspace.set_role", `"uri":"human:eve","role":"admin"`)
+				return s.refund(func(task string) {
+					s.send(bob, "decide.reject", task, `,"request_revision":true`)
+					s.send(eve, "review.request", task, `,"to":"human:ann","artefact":`+draft)
+					s.approve(task)
+				})
+			}},
 		{"a review that the server finds expired", "", "review_timeout", "deadline", func(s *scene) string {
 			return s.refund(func(task string) {
 				soon := log.FormatTime(time.Now().Add(200 * time.Millisecond))
-				s.send(ann, "review.request", task, fmt.Sprintf(`,"to":"human:ann","deadline":%q,"artefact":%s`, soon, draft))
+				s.send(ann, "review.request", task,
+					fmt.Sprintf(`,"to":"human:ann","deadline":%q,"artefact":%s`, soon, draft))
 			})
 		}},
 		{"an abstention", "", "review_rejected", "abstained", func(s *scene) string {
@@ -243,30 +248,38 @@ func TestWhatCountsAsAnApproval(t *testing.T) {
 			return s.refund(s.approve)
 		}},
 
-		{"an edit that the policy forbids", "", "edit_refused", "does not permit", func(s *scene) string { return s.refund(s.edit("/arguments/amount", "10001")) }},
-		{"an edit of the tool", "", "edit_refused", "only the arguments", func(s *scene) string { return s.refund(s.edit("/tool", `"wipe"`)) }},
-		{"an edit beside the arguments", "", "edit_refused", "only the arguments", func(s *scene) string { return s.refund(s.edit("/note", "1")) }},
-		{"an edit with colliding keys", "", "edit_refused", "only in case", func(s *scene) string { return s.refund(s.edit("/arguments/AMOUNT", "99999")) }},
+		{"an edit that the policy forbids", "", "edit_refused", "does not permit",
+			func(s *scene) string { return s.refund(s.edit("/arguments/amount", "10001")) }},
+		{"an edit of the tool", "", "edit_refused", "only the arguments",
+			func(s *scene) string { return s.refund(s.edit("/tool", `"wipe"`)) }},
+		{"an edit beside the arguments", "", "edit_refused", "only the arguments",
+			func(s *scene) string { return s.refund(s.edit("/note", "1")) }},
+		{"an edit with colliding keys", "", "edit_refused", "only in case",
+			func(s *scene) string { return s.refund(s.edit("/arguments/AMOUNT", "99999")) }},
 		{"an edit that writes JSON in a wrapper", "", "edit_refused", "wrapped number", func(s *scene) string {
 			return s.refund(s.edit("/arguments/x", `{"$number":"1,\"y\":2"}`))
 		}},
-		{"an edit that would run under another digest", "", "edit_refused", "small whole number", func(s *scene) string {
-			return s.refund(s.edit("/arguments/amount", `{"$number":"5"}`))
-		}},
+		{"an edit that would run under another digest", "", "edit_refused", "small whole number",
+			func(s *scene) string {
+				return s.refund(s.edit("/arguments/amount", `{"$number":"5"}`))
+			}},
 
-		{"a coordinator that lowers the rule", `"review_rule":"quorum:2"`, "approval_invalid", "is not met", func(s *scene) string {
-			s.pinKeys()
-			s.config.Rule = "quorum:2"
-			s.tamper.Store(new(func(_, answer string) string {
-				return strings.NewReplacer(`"quorum:2"`, `"any_one_approves"`, `"review_requested"`, `"completed"`).Replace(answer)
-			}))
-			return s.refund(s.approve)
-		}},
+		{"a coordinator that lowers the rule", `"review_rule":"quorum:2"`, "approval_invalid", "is not met",
+			func(s *scene) string {
+				s.pinKeys()
+				s.config.Rule = "quorum:2"
+				s.tamper.Store(new(func(_, answer string) string {
+					return strings.NewReplacer(`"quorum:2"`, `"any_one_approves"`, `"review_requested"`,
+						`"completed"`).Replace(answer)
+				}))
+				return s.refund(s.approve)
+			}},
 		{"a pinned key", "", ran, "", func(s *scene) string { s.pinKeys(); return s.refund(s.approve) }},
-		{"a pinned key in a signed workspace", `"profiles":["core/1.0","review/1.0","security-signed/1.0"]`, `ran {"amount":5}`, "", func(s *scene) string {
-			s.pinKeys()
-			return s.refund(s.edit("/arguments/amount", "5"))
-		}},
+		{"a pinned key in a signed workspace", `"profiles":["core/1.0","review/1.0","security-signed/1.0"]`,
+			`ran {"amount":5}`, "", func(s *scene) string {
+				s.pinKeys()
+				return s.refund(s.edit("/arguments/amount", "5"))
+			}},
 		{"no signature", "", "approval_invalid", "did not sign the decision", func(s *scene) string {
 			s.pinKeys()
 			s.members[ann].Key = nil
@@ -281,25 +294,30 @@ func TestWhatCountsAsAnApproval(t *testing.T) {
 			s.pinKeys()
 			return s.refund(func(task string) { s.send(ann, "decide.approve", task, "") })
 		}},
-		{"a signed approval of the same draft in an earlier task", "", "approval_invalid", "no open review", func(s *scene) string {
-			s.pinKeys()
-			var earlier string
-			s.after("/api/entries", func(answer string) string {
-				if earlier == "" {
-					earlier = answer
-				}
-				return earlier
-			})
-			s.refund(s.approve)
-			return s.refund(s.approve)
-		}},
+		{"a signed approval of the same draft in an earlier task", "", "approval_invalid", "no open review",
+			func(s *scene) string {
+				s.pinKeys()
+				var earlier string
+				s.after("/api/entries", func(answer string) string {
+					if earlier == "" {
+						earlier = answer
+					}
+					return earlier
+				})
+				s.refund(s.approve)
+				return s.refund(s.approve)
+			}},
 		{"entries of another workspace", "", "approval_invalid", "no open review", func(s *scene) string {
 			s.lie("/api/entries", `"workspace":"w`, `"workspace":"x`)
 			return s.refund(s.approve)
 		}},
 
 		{"a paused workspace", control, "claim_failed", "paused", func(s *scene) string {
-			return s.refund(func(task string) { s.approve(task); s.send(ann, "control.pause", task, `,"scope":"workspace"`) })
+			return s.refund(func(task string) {
+				s.approve(task)
+				s.send(ann, "control.pause", task,
+					`,"scope":"workspace"`)
+			})
 		}},
 		{"entries whose answer is lost once", "", ran, "", func(s *scene) string {
 			s.after("/api/entries", func(string) string { s.tamper.Store(nil); return "" })
@@ -329,7 +347,8 @@ func TestWhatCountsAsAnApproval(t *testing.T) {
 		}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			if got := c.play(newScene(t, server, c.settings)); !strings.HasPrefix(got, c.reason) || !strings.Contains(got, c.detail) {
+			if got := c.play(newScene(t, server, c.settings)); !strings.HasPrefix(got, c.reason) ||
+				!strings.Contains(got, c.detail) {
 				t.Errorf("got %s\nwant %s … %s", got, c.reason, c.detail)
 			}
 		})
@@ -405,9 +424,11 @@ func TestClaims(t *testing.T) {
 		var handoff struct {
 			ID string `json:"handoff_id"`
 		}
-		must(t, s.members[bot].Call(t.Context(), "task.create", jsontext.Value(`{"kind":"k","input":null,"assignee":"agent:other"}`), &task))
+		must(t, s.members[bot].Call(t.Context(), "task.create",
+			jsontext.Value(`{"kind":"k","input":null,"assignee":"agent:other"}`), &task))
 		s.send(other, "review.request", task.ID, `,"to":"agent:bot","artefact":`+draft)
-		must(t, s.members[other].Call(t.Context(), "handoff.propose", jsontext.Value(fmt.Sprintf(`{"to":"agent:bot","tasks":[{"task_id":%q}]}`, task.ID)), &handoff))
+		must(t, s.members[other].Call(t.Context(), "handoff.propose",
+			jsontext.Value(fmt.Sprintf(`{"to":"agent:bot","tasks":[{"task_id":%q}]}`, task.ID)), &handoff))
 		must(t, s.members[bot].Call(t.Context(), "handoff.accept", handoff, nil))
 		s.send(bot, "decide.approve", task.ID, withDigest)
 		for who, code := range map[string]int64{bot: chap.CodeNotAuthorised, other: chap.CodeNotReviewable} {
@@ -424,7 +445,8 @@ func TestClaims(t *testing.T) {
 		must(t, os.WriteFile(keyFile, public, 0o600))
 		record, err := trace.Sign(trace.Execution{References: []log.Reference{*view.Reference}}, key)
 		must(t, err)
-		result := chapdtest.Run(t, string(record), "verify", "approval", "-", "--json", "--key", keyFile, "--resolver", view.Reference.Resolver)
+		result := chapdtest.Run(t, string(record), "verify", "approval", "-", "--json", "--key", keyFile, "--resolver",
+			view.Reference.Resolver)
 		if result.Status != 1 || !strings.Contains(result.Stdout, `"review_completed":false`) {
 			t.Errorf("the verifier: %+v", result)
 		}

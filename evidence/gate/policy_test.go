@@ -57,15 +57,18 @@ func TestArgumentsInAPolicy(t *testing.T) {
 			`{"ok":true,"to":{"tags":["b","a",null,0.5]}}`: "run", `{"ok":true,"to":{"tags":[]}}`: "deny",
 		},
 		unless(`context.arguments.ids.contains(1)`): {
-			`{"ids":[` + strings.Repeat("2,", 255) + `2]}`: "run", `{"ids":[` + strings.Repeat("2,", 256) + `1]}`: "error",
-			`{"ids":[` + strings.Repeat(`"a",`, 999) + `1]}`: "deny", `{"ids":[],"more":[` + strings.Repeat("2,", 999) + `1]}`: "run",
+			`{"ids":[` + strings.Repeat("2,", 255) + `2]}`:           "run",
+			`{"ids":[` + strings.Repeat("2,", 256) + `1]}`:           "error",
+			`{"ids":[` + strings.Repeat(`"a",`, 999) + `1]}`:         "deny",
+			`{"ids":[],"more":[` + strings.Repeat("2,", 999) + `1]}`: "run",
 		},
 		// Cedar itself would skip the forbid that fails, and allow.
 		unless("context.arguments.n > 10"): {`{"n":1}`: "run", `{"n":11}`: "deny", `{"n":"11"}`: "error", `{}`: "error"},
 		// A tool that reads doubles, or ignores case, would do what is forbidden.
 		unless("context.arguments.n == 13"): {`{"n":14}`: "run", `{"n":13.000000000000000000001}`: "deny"},
 		unless("context.arguments has skip"): {
-			`{"other":1}`: "run", `{"skip":1}`: "deny", `{"SKIP":1}`: "deny", `{"ſKip":1}`: "deny", `{"skip":null}`: "deny",
+			`{"other":1}`: "run", `{"skip":1}`: "deny", `{"SKIP":1}`: "deny", `{"ſKip":1}`: "deny",
+			`{"skip":null}`: "deny",
 		},
 		unless(`context.arguments.mode == {"all": true}`): {`{"mode":{"ALL":true}}`: "deny", `{"mode":{"all":false}}`: "run"},
 		all: {
@@ -89,7 +92,8 @@ func TestToolNames(t *testing.T) {
 		forbid (principal, action, resource) when { [Tool::"drop"].contains(resource) };`
 	for tool, want := range map[string]string{
 		"read": "run", "wipe": "deny", "WIPE": "deny", "Drop": "deny",
-		"": "malformed", "wipe\u00a0": "malformed", "wipe\x00": "malformed", "\xff": "malformed", strings.Repeat("x", 257): "malformed",
+		"": "malformed", "wipe\u00a0": "malformed", "wipe\x00": "malformed", "\xff": "malformed",
+		strings.Repeat("x", 257): "malformed",
 	} {
 		if got := judge(t, policy, tool, "{}"); got != want {
 			t.Errorf("%.20q: %s, want %s", tool, got, want)

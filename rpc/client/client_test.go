@@ -124,19 +124,22 @@ func TestSocket(t *testing.T) {
 						ID string `json:"task_id"`
 					}
 					err := conn.Call(ctx, "task.create", newTask(input), &created)
-					if task, failure := bot.Task(ctx, created.ID); err != nil || failure != nil || string(task.Input) != `"`+input+`"` {
+					if task, failure := bot.Task(ctx, created.ID); err != nil || failure != nil ||
+						string(task.Input) != `"`+input+`"` {
 						t.Errorf("%.10q: %v, %v", input, err, failure)
 					}
 				})
 			}
 			calls.Wait()
-			if err := conn.Call(ctx, "task.create", newTask(strings.Repeat("x", chap.MaxCallBytes)), nil); !errors.As(err, new(*client.Refusal)) {
+			if err := conn.Call(ctx, "task.create", newTask(strings.Repeat("x", chap.MaxCallBytes)),
+				nil); !errors.As(err, new(*client.Refusal)) {
 				t.Errorf("a call past the limit: %v", err)
 			}
 			if err := conn.Call(ctx, "no.such", nil, nil); !client.Refused(err, jsonrpc2.CodeMethodNotFound) {
 				t.Errorf("an unknown method: %v", err)
 			}
-			if err := server.Client("shop", "agent:bot").Call(ctx, "task.create", newTask(1), nil); signed != client.Refused(err, chap.CodeBadSignature) {
+			if err := server.Client("shop", "agent:bot").Call(ctx, "task.create", newTask(1),
+				nil); signed != client.Refused(err, chap.CodeBadSignature) {
 				t.Errorf("an unsigned call: %v", err)
 			}
 		})
@@ -150,8 +153,10 @@ func TestTokens(t *testing.T) {
 	check(t, admin.Call(ctx, "workspace.create", nil, nil))
 	token, err := admin.CreateToken(ctx, client.Token{Participant: "agent:bot"})
 	check(t, err)
-	bot := joined(t, &client.Client{Server: server.URL, Workspace: "shop", As: "agent:bot", Token: token.Secret + "\r\n"})
-	if who, err := bot.WhoAmI(ctx); err != nil || who != (client.Identity{Role: "participant", Workspace: "shop", Participant: "agent:bot"}) {
+	bot := joined(t, &client.Client{Server: server.URL, Workspace: "shop", As: "agent:bot",
+		Token: token.Secret + "\r\n"})
+	if who, err := bot.WhoAmI(ctx); err != nil ||
+		who != (client.Identity{Role: "participant", Workspace: "shop", Participant: "agent:bot"}) {
 		t.Errorf("WhoAmI: %+v, %v", who, err)
 	}
 	conn, err := bot.Dial(ctx)
@@ -160,7 +165,8 @@ func TestTokens(t *testing.T) {
 	check(t, conn.Call(ctx, "task.create", newTask(1), nil))
 	_, err = admin.RevokeToken(ctx, token.ID)
 	check(t, err)
-	if tokens, err := admin.Tokens(ctx); err != nil || len(tokens) != 1 || tokens[0].Revoked.IsZero() || tokens[0].Secret != "" {
+	if tokens, err := admin.Tokens(ctx); err != nil || len(tokens) != 1 || tokens[0].Revoked.IsZero() ||
+		tokens[0].Secret != "" {
 		t.Errorf("Tokens: %+v, %v", tokens, err)
 	}
 	bot.Token = "wrong"
@@ -197,10 +203,12 @@ func TestWriteTakesEffectOnce(t *testing.T) {
 		Replayed bool `json:"replayed"`
 	}
 	check(t, bot.Write(t.Context(), "task.create", newTask(1), &result))
-	if tasks := all(t, ann.Tasks(t.Context(), client.TaskFilter{})); len(tasks) != 1 || attempts != 4 || !result.Replayed {
+	if tasks := all(t, ann.Tasks(t.Context(), client.TaskFilter{})); len(tasks) != 1 || attempts != 4 ||
+		!result.Replayed {
 		t.Errorf("%d tasks after %d attempts, replayed: %v", len(tasks), attempts, result.Replayed)
 	}
-	if err := bot.Write(t.Context(), "task.create", nil, nil); !client.Refused(err, jsonrpc2.CodeInvalidParams) || attempts != 5 {
+	if err := bot.Write(t.Context(), "task.create", nil, nil); !client.Refused(err, jsonrpc2.CodeInvalidParams) ||
+		attempts != 5 {
 		t.Errorf("a refusal was tried %d times: %v", attempts-4, err)
 	}
 }
@@ -215,7 +223,8 @@ func TestListsArePagedThrough(t *testing.T) {
 		ids = append(ids, id)
 	}
 	var tasks, reviews []string
-	for _, task := range slices.Backward(all(t, bot.Tasks(t.Context(), client.TaskFilter{Assignee: bot.As, State: "review_requested,paused"}))) {
+	for _, task := range slices.Backward(all(t,
+		bot.Tasks(t.Context(), client.TaskFilter{Assignee: bot.As, State: "review_requested,paused"}))) {
 		tasks = append(tasks, task.TaskID)
 	}
 	for _, review := range all(t, bot.Reviews(t.Context(), "human:ann", "")) {
@@ -267,7 +276,8 @@ func TestFollowAcrossARestart(t *testing.T) {
 func TestARotationCanBeSentAgain(t *testing.T) {
 	t.Parallel()
 	ann := chapdtest.Serve(t).Client("shop", "human:ann")
-	check(t, ann.Call(t.Context(), "workspace.create", object{"profiles": []string{"core/1.0", "security-signed/1.0"}}, nil))
+	check(t, ann.Call(t.Context(), "workspace.create", object{"profiles": []string{"core/1.0", "security-signed/1.0"}},
+		nil))
 	ann.Key = new(jwk.Generate())
 	rotation := object{"old_kid": ann.Key.ID, "new_jwk": jwk.Generate().Public()}
 	check(t, joined(t, ann).Write(t.Context(), "participant.rotate_key", rotation, nil))

@@ -27,7 +27,8 @@ var (
 func closedShop(t *testing.T) (bot, other, ann, bob *client.Client) {
 	t.Parallel()
 	admin := chapdtest.Serve(t, "--auth", "token").Client("shop", "")
-	team := client.Team{Admin: "human:ann", Reviewers: []string{"human:bob"}, Agents: []string{"agent:bot", "agent:other"}}
+	team := client.Team{Admin: "human:ann", Reviewers: []string{"human:bob"},
+		Agents: []string{"agent:bot", "agent:other"}}
 	created, err := admin.Init(t.Context(), team)
 	check(t, err)
 	member := func(uri string) *client.Client {
@@ -48,7 +49,8 @@ func submitRefund(t *testing.T, bot *client.Client, rule chap.Rule, reviewers ..
 
 func approveRefund(t *testing.T, reviewer *client.Client, id string) {
 	t.Helper()
-	check(t, reviewer.Call(t.Context(), "decide.approve", object{"task_id": id, "approved_artefact_digest": refundDigest}, nil))
+	check(t, reviewer.Call(t.Context(), "decide.approve",
+		object{"task_id": id, "approved_artefact_digest": refundDigest}, nil))
 }
 
 // nextDraft returns the task of the first draft that comes to wait for the reviewer.
@@ -90,7 +92,8 @@ func TestReviewWaitsThroughACrash(t *testing.T) {
 	check(t, err)
 	entries := all(t, ann.Entries(t.Context(), client.EntryFilter{}))
 	if len(entries) != 5 || approval.Reference != entries[4].Reference(server.URL+"/workspaces/shop") ||
-		string(approval.Content) != `{"amount":90}` || approval.Edited || !slices.Equal(approval.Approvers, []string{ann.As}) {
+		string(approval.Content) != `{"amount":90}` || approval.Edited ||
+		!slices.Equal(approval.Approvers, []string{ann.As}) {
 		t.Errorf("after %d entries: %+v", len(entries), approval)
 	}
 }
@@ -123,7 +126,8 @@ func TestReviewOutcomes(t *testing.T) {
 		report := bot.Report(id, approval, err)
 		approved := c.outcome == client.Approved
 		if report.Outcome != c.outcome || !strings.HasSuffix(report.Reason+string(report.Content), c.detail) ||
-			report.Edited != approved || errors.As(err, new(*client.NotApproved)) == approved || (approved && id != revises) {
+			report.Edited != approved || errors.As(err, new(*client.NotApproved)) == approved ||
+			(approved && id != revises) {
 			t.Errorf("%s: %+v, %v", c.method, report, err)
 		}
 		if c.outcome == client.RevisionRequested {
@@ -142,7 +146,8 @@ func TestReviewWithdrawsWhenCancelled(t *testing.T) {
 	if !errors.Is(err, context.Canceled) || bot.Report(id, nil, err).Outcome != client.Withdrawn {
 		t.Errorf("Review returned %v", err)
 	}
-	if err := ann.Call(t.Context(), "decide.approve", object{"task_id": id}, nil); !client.Refused(err, chap.CodeNotReviewable) {
+	if err := ann.Call(t.Context(), "decide.approve", object{"task_id": id}, nil); !client.Refused(err,
+		chap.CodeNotReviewable) {
 		t.Errorf("approving a withdrawn draft: %v", err)
 	}
 }
@@ -170,7 +175,8 @@ func TestOnlyTheApprovalAskedForCounts(t *testing.T) {
 			content, want = "another", "another draft"
 			check(t, bot.Withdraw(ctx, id))
 		}
-		check(t, bot.Call(ctx, "review.request", object{"task_id": id, "artefact": content, "to": []string{decider.As}}, nil))
+		check(t, bot.Call(ctx, "review.request", object{"task_id": id, "artefact": content, "to": []string{decider.As}},
+			nil))
 		digest := log.Digest([]byte(`"` + content + `"`))
 		check(t, decider.Call(ctx, "decide.approve", object{"task_id": id, "approved_artefact_digest": digest}, nil))
 		if approval, err := bot.Await(ctx, draft, id); err == nil || !strings.Contains(err.Error(), want) {
@@ -199,7 +205,8 @@ func TestAnEditIsApprovedByItsAuthorAlone(t *testing.T) {
 	task, err := bot.Task(t.Context(), id)
 	check(t, err)
 	_, err = draft.Outcome(task)
-	if report := bot.Report(id, nil, err); report.Outcome != client.Pending || !slices.Equal(report.WaitingFor, []string{ann.As}) {
+	if report := bot.Report(id, nil, err); report.Outcome != client.Pending ||
+		!slices.Equal(report.WaitingFor, []string{ann.As}) {
 		t.Errorf("after Bob's approval: %+v", report)
 	}
 
@@ -223,7 +230,8 @@ func TestARemovedReviewerIsNeitherAwaitedNorListed(t *testing.T) {
 	approveRefund(t, bob, id)
 	check(t, ann.Call(t.Context(), "workspace.remove_member", object{"uri": bob.As}, nil))
 	approveRefund(t, ann, id)
-	if approval, err := bot.Await(t.Context(), draft, id); err != nil || !slices.Equal(approval.Approvers, []string{ann.As}) {
+	if approval, err := bot.Await(t.Context(), draft, id); err != nil ||
+		!slices.Equal(approval.Approvers, []string{ann.As}) {
 		t.Errorf("got %+v, %v", approval, err)
 	}
 }
@@ -246,7 +254,8 @@ func TestAnAgentListsAndFollowsItsOwnTasks(t *testing.T) {
 			break
 		}
 	}
-	if want := []string{"participant.join", "task.create", "review.request", "decide.approve"}; !slices.Equal(followed, want) {
+	if want := []string{"participant.join", "task.create", "review.request", "decide.approve"}; !slices.Equal(followed,
+		want) {
 		t.Errorf("followed %q, want %q", followed, want)
 	}
 }

@@ -67,7 +67,8 @@ func (h *host) call(tool, arguments, want string) string {
 	if result.IsError {
 		text = "error: " + text
 	}
-	if !strings.Contains(text, want) || result.IsError != strings.HasPrefix(want, "error: ") || result.IsError != (result.StructuredContent == nil) {
+	if !strings.Contains(text, want) || result.IsError != strings.HasPrefix(want, "error: ") ||
+		result.IsError != (result.StructuredContent == nil) {
 		h.Fatalf("%s %s: want %s, got %s", tool, arguments, want, text)
 	}
 	return text
@@ -92,7 +93,8 @@ func (h *host) decide(method, id, more string) {
 func TestADraftKeepsItsBytesThroughARevision(t *testing.T) {
 	h := connect(t)
 	id, task := h.submit(`{"kind":"refund","content":"first","input":{"share":0.5}}`)
-	h.call("wait_for_decision", `{"task_id":"`+id+`","timeout_seconds":1}`, `"outcome":"pending","waiting_for":["human:ann"]`)
+	h.call("wait_for_decision", `{"task_id":"`+id+`","timeout_seconds":1}`,
+		`"outcome":"pending","waiting_for":["human:ann"]`)
 	if message := <-h.progress; !strings.HasSuffix(message, "/#/w/shop/tasks/"+id) {
 		t.Errorf("progress says %q", message)
 	}
@@ -109,7 +111,8 @@ func TestADraftKeepsItsBytesThroughARevision(t *testing.T) {
 		<-h.progress // the wait has begun
 		h.decide("decide.approve", id, `,"approved_artefact_digest":"`+revised.Review.ArtefactDigest.String()+`"`)
 	}()
-	h.call("wait_for_decision", task, `"outcome":"approved","content":`+exact+`,"approvers":["human:ann"],"reference":{"rel":"approval-outcome"`)
+	h.call("wait_for_decision", task,
+		`"outcome":"approved","content":`+exact+`,"approvers":["human:ann"],"reference":{"rel":"approval-outcome"`)
 	h.call("get_task", task, `"input":{"share":0.5},"draft":`+exact)
 	h.call("withdraw_draft", task, "error: there is nothing to withdraw")
 }
@@ -170,7 +173,8 @@ func TestAnAgentIsOnlyItself(t *testing.T) {
 		}
 		tools = append(tools, tool.Name)
 	}
-	if want := []string{"get_task", "list_tasks", "submit_draft", "wait_for_decision", "withdraw_draft"}; !slices.Equal(tools, want) {
+	if want := []string{"get_task", "list_tasks", "submit_draft", "wait_for_decision",
+		"withdraw_draft"}; !slices.Equal(tools, want) {
 		t.Errorf("tools are %q, want %q", tools, want)
 	}
 	for _, name := range []string{"from", "as", "workspace", "reviewers"} {
@@ -192,7 +196,8 @@ func TestAnAgentIsOnlyItself(t *testing.T) {
 	_, task := h.submit(`{"content":"mine"}`)
 	h.call("get_task", task, `"reviewers":["human:bob"]`)
 
-	if ran := chapdtest.Run(t, "", "mcp", "--server", h.server.URL, "--token", h.ann.Token); ran.Status != 2 || !strings.Contains(ran.Stderr, "cannot act as") {
+	if ran := chapdtest.Run(t, "", "mcp", "--server", h.server.URL, "--token", h.ann.Token); ran.Status != 2 ||
+		!strings.Contains(ran.Stderr, "cannot act as") {
 		t.Errorf("as a person: %+v", ran)
 	}
 }

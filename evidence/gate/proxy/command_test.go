@@ -99,7 +99,8 @@ func (s *site) connect(command *exec.Cmd) *agent {
 
 // call returns the text of a tool's result, after "ok: " or "error: ".
 func (a *agent) call(ctx context.Context, tool, arguments string) string {
-	result, err := a.CallTool(ctx, &mcp.CallToolParams{Name: tool, Arguments: json.RawMessage(arguments), Meta: mcp.Meta{"progressToken": "p"}})
+	result, err := a.CallTool(ctx,
+		&mcp.CallToolParams{Name: tool, Arguments: json.RawMessage(arguments), Meta: mcp.Meta{"progressToken": "p"}})
 	if err != nil {
 		return "failure: " + err.Error()
 	}
@@ -129,10 +130,12 @@ func TestFromCallsToVerifiedEvidence(t *testing.T) {
 	t.Parallel()
 	ctx, shop := t.Context(), newShop(t, "--auth", "token")
 	site := newSite(t, shop.URL)
-	command := site.gate("--session", "ses_1", "--model", "acme/m1", "--data-class", "internal", "--subject", "spiffe://example.org/bot")
+	command := site.gate("--session", "ses_1", "--model", "acme/m1", "--data-class", "internal", "--subject",
+		"spiffe://example.org/bot")
 	command.Env = append(command.Env, "CHAPD_TOKEN="+shop.Client(workspace, bot).Token, "SHOP_SETTING=kept")
 	agent := site.connect(command)
-	if environment := agent.InitializeResult().Instructions; strings.Contains(environment, "CHAPD_") || !strings.Contains(environment, "SHOP_SETTING=kept") {
+	if environment := agent.InitializeResult().Instructions; strings.Contains(environment, "CHAPD_") ||
+		!strings.Contains(environment, "SHOP_SETTING=kept") {
 		t.Error("the server's environment is not the gate's less CHAPD_*")
 	}
 	if tools, err := agent.ListTools(ctx, nil); err != nil || len(tools.Tools) != 3 {
@@ -165,24 +168,31 @@ func TestFromCallsToVerifiedEvidence(t *testing.T) {
 	if got, want := site.read("ledger"), "refund {\"amount_minor\":2000}\nrefund "+exact+"\nrefund {\"amount_minor\":4500,\"fee\":0.50}\n"; got != want {
 		t.Errorf("what ran:\n%swant:\n%s", got, want)
 	}
-	wantReceipts(t, site.path("evidence"), "allow policy_permit", "deny policy_block", "allow policy_permit", "allow approved", "allow approved_with_edits", "deny review_rejected")
+	wantReceipts(t, site.path("evidence"), "allow policy_permit", "deny policy_block", "allow policy_permit",
+		"allow approved", "allow approved_with_edits", "deny review_rejected")
 	if stderr := site.read("stderr"); strings.Contains(stderr, "WARN") || strings.Contains(stderr, "amount_minor") {
 		t.Errorf("stderr: %s", stderr)
 	}
 
-	must(t, os.WriteFile(site.path("log.json"), []byte(site.chapd(0, "export", "--server", shop.URL, "--token", shop.ann.Token)), 0o600))
+	must(t, os.WriteFile(site.path("log.json"),
+		[]byte(site.chapd(0, "export", "--server", shop.URL, "--token", shop.ann.Token)), 0o600))
 	verify := func(status int, record, action string) {
-		site.chapd(status, "verify", "approval", site.path("evidence", "records", record+".json"), "--key", site.path("gate.pub"),
-			"--log", site.path("log.json"), "--accept-override", "--action", site.path("evidence", "actions", action+".json"))
+		site.chapd(status, "verify", "approval", site.path("evidence", "records", record+".json"), "--key",
+			site.path("gate.pub"),
+			"--log", site.path("log.json"), "--accept-override", "--action",
+			site.path("evidence", "actions", action+".json"))
 	}
 	verify(1, approved, edited)
 	for _, task := range []string{approved, edited} {
 		verify(0, task, task)
-		site.chapd(0, "verify", "receipts", site.path("evidence", "receipts.jsonl"), "--key", site.path("gate.pub"), "--session", "ses_1",
-			"--record", site.path("evidence", "records", task+".json"), "--call", site.path("evidence", "actions", task+".json"))
+		site.chapd(0, "verify", "receipts", site.path("evidence", "receipts.jsonl"), "--key", site.path("gate.pub"),
+			"--session", "ses_1",
+			"--record", site.path("evidence", "records", task+".json"), "--call",
+			site.path("evidence", "actions", task+".json"))
 	}
 	wantText(t, site.read("evidence/records/"+approved+".json"),
-		`"model":{"model_id":"m1","provider":"acme"}`, `"data_class":"internal"`, `"subject":"spiffe://example.org/bot"`, "software-only")
+		`"model":{"model_id":"m1","provider":"acme"}`, `"data_class":"internal"`,
+		`"subject":"spiffe://example.org/bot"`, "software-only")
 }
 
 func TestHowAWaitEnds(t *testing.T) {
@@ -243,8 +253,10 @@ func TestACrashAfterTheClaimGrantsNothingAgain(t *testing.T) {
 	wantText(t, <-answer, "failure:")
 	_ = agent.Close()
 	shop.wantOutcome(task, "unknown")
-	claim := jsontext.Value(fmt.Sprintf(`{"task_id":%q,"action_digest":%q}`, task, shop.task(task).Review.ArtefactDigest))
-	if err := shop.Client(workspace, bot).Write(ctx, "approval.claim", claim, nil); !client.Refused(err, chap.CodeClaimed) {
+	claim := jsontext.Value(fmt.Sprintf(`{"task_id":%q,"action_digest":%q}`, task,
+		shop.task(task).Review.ArtefactDigest))
+	if err := shop.Client(workspace, bot).Write(ctx, "approval.claim", claim, nil); !client.Refused(err,
+		chap.CodeClaimed) {
 		t.Fatalf("a second claim: %v", err)
 	}
 
@@ -259,7 +271,8 @@ func TestACrashAfterTheClaimGrantsNothingAgain(t *testing.T) {
 	if ran := site.read("ledger"); ran != "refund "+slow+"\n" {
 		t.Errorf("ran: %s", ran)
 	}
-	wantText(t, site.chapd(0, "verify", "receipts", site.path("evidence", "receipts.jsonl"), "--key", site.path("gate.pub")), "receipts 2", "chains 1, breaks 0")
+	wantText(t, site.chapd(0, "verify", "receipts", site.path("evidence", "receipts.jsonl"), "--key",
+		site.path("gate.pub")), "receipts 2", "chains 1, breaks 0")
 }
 
 func TestWithoutTheCoordinator(t *testing.T) {
@@ -311,7 +324,8 @@ func TestMistakesAtStart(t *testing.T) {
 		"must be one of":          {"--acta-revision", "04"},
 		"--key must name":         {"--key", "-"},
 	} {
-		if result := chapdtest.Run(t, "", site.gateArguments(flags...)...); result.Status == 0 || result.Stdout != "" || !strings.Contains(result.Stderr, want) {
+		if result := chapdtest.Run(t, "", site.gateArguments(flags...)...); result.Status == 0 || result.Stdout != "" ||
+			!strings.Contains(result.Stderr, want) {
 			t.Errorf("%v: %+v, want %q", flags, result, want)
 		}
 	}
@@ -323,7 +337,8 @@ func TestMistakesAtStart(t *testing.T) {
 func TestSettingsThatDoNotFitTheWorkspaceAreNamedAtStart(t *testing.T) {
 	t.Parallel()
 	server := chapdtest.Serve(t)
-	must(t, server.Client(workspace, "").Call(t.Context(), "workspace.create", jsontext.Value(`{"review_rule":"quorum:2"}`), nil))
+	must(t, server.Client(workspace, "").Call(t.Context(), "workspace.create",
+		jsontext.Value(`{"review_rule":"quorum:2"}`), nil))
 	_, err := server.Client(workspace, bot).Join(t.Context())
 	must(t, err)
 	site := newSite(t, server.URL)
@@ -336,7 +351,8 @@ func TestSettingsThatDoNotFitTheWorkspaceAreNamedAtStart(t *testing.T) {
 func TestTheServersExitIsReported(t *testing.T) {
 	client, peer := newEnd(t)
 	client.say(`{"jsonrpc":"2.0","method":"notifications/initialized"}`)
-	err := proxy.Serve(t.Context(), openGate(t, nil, t.TempDir()), peer, proxy.Process("sh", "-c", `read line; echo "$line"; exit 3`))
+	err := proxy.Serve(t.Context(), openGate(t, nil, t.TempDir()), peer,
+		proxy.Process("sh", "-c", `read line; echo "$line"; exit 3`))
 	client.hears("notifications/initialized")
 	wantText(t, fmt.Sprint(err), "the MCP server ended the session", "exit status 3")
 }

@@ -30,13 +30,15 @@ func (r *recorder) Write(p []byte) (int, error) {
 func FuzzWhatReachesTheServer(f *testing.F) {
 	f.Add(callLine("1", `{"name":"refund","arguments":{"amount_minor":1,"Amount_minor":9000}}`))
 	f.Add(callLine(`"a"`, `{"name":"refund","arguments":{"amount_minor":2000},"_meta":{"progressToken":1}}`))
-	f.Add("[" + callLine("1", `{"name":"lookup_order","NAME":"x"}`) + `,{"jsonrpc":"2.0","id":1,"error":{},"Method":"tools/call"}]`)
+	f.Add("[" + callLine("1", `{"name":"lookup_order","NAME":"x"}`) +
+		`,{"jsonrpc":"2.0","id":1,"error":{},"Method":"tools/call"}]`)
 	f.Add(`{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":1},"method":"tools/call"}`)
 	g := openGate(f, nil, f.TempDir())
 	f.Fuzz(func(t *testing.T, input string) {
 		output, end := io.Pipe()
 		server, client := &recorder{Closer: end}, &recorder{Closer: io.NopCloser(nil)}
-		must(t, proxy.Relay(t.Context(), g, proxy.Peer{From: strings.NewReader(input), To: client}, proxy.Peer{From: output, To: server}))
+		must(t, proxy.Relay(t.Context(), g, proxy.Peer{From: strings.NewReader(input), To: client},
+			proxy.Peer{From: output, To: server}))
 		for line := range bytes.Lines(server.heard) {
 			var message struct {
 				Method string

@@ -75,7 +75,8 @@ func openGate(t testing.TB, c *client.Client, evidence string) *gate.Gate {
 	c.Key = new(jwk.Generate())
 	policy, err := gate.ParsePolicy("policy.cedar", []byte(shopPolicy))
 	must(t, err)
-	g, err := gate.Open(gate.Config{Client: c, Policy: policy, Reviewers: []string{ann}, EvidenceDir: evidence, Logger: slog.New(slog.DiscardHandler)})
+	g, err := gate.Open(gate.Config{Client: c, Policy: policy, Reviewers: []string{ann}, EvidenceDir: evidence,
+		Logger: slog.New(slog.DiscardHandler)})
 	must(t, err)
 	t.Cleanup(func() { must(t, g.Close()) })
 	return g
@@ -129,7 +130,8 @@ func TestAllElsePassesBothWays(t *testing.T) {
 		step.from.say(step.line)
 		step.to.hearsExactly(step.line)
 	}
-	w.server.say("Listening on stdio…\r\n{\"level\":\"info\"}\n\n" + `{"jsonrpc":"2.0","method":"notifications/tools/list_changed"}` + "\r")
+	w.server.say("Listening on stdio…\r\n{\"level\":\"info\"}\n\n" +
+		`{"jsonrpc":"2.0","method":"notifications/tools/list_changed"}` + "\r")
 	w.client.hearsExactly(`{"jsonrpc":"2.0","method":"notifications/tools/list_changed"}`)
 }
 
@@ -208,7 +210,8 @@ func TestACallIsRebuiltAndItsReceiptComesFirst(t *testing.T) {
 
 func TestABatchIsAnsweredAsOne(t *testing.T) {
 	w := newWire(t, nil)
-	w.client.say("[" + callLine("1", `{"name":"close_account"}`) + `,{"jsonrpc":"2.0","method":"x"},` + callLine("2", `{"name":"lookup_order"}`) + `,{"jsonrpc":"2.0","id":3,"method":"ping"}]`)
+	w.client.say("[" + callLine("1", `{"name":"close_account"}`) + `,{"jsonrpc":"2.0","method":"x"},` +
+		callLine("2", `{"name":"lookup_order"}`) + `,{"jsonrpc":"2.0","id":3,"method":"ping"}]`)
 	w.server.hears(`"x"`)
 	w.server.hears("lookup_order")
 	w.server.hears("ping")
@@ -243,7 +246,8 @@ func TestAToolThatAsksForInputGoesOnUnderItsApproval(t *testing.T) {
 	w.client.say(callLine("1", "{"+refund+`,"_meta":{"progressToken":7}}`))
 	task := s.held()
 	w.client.hearsExactly(`{"jsonrpc":"2.0","method":"notifications/progress","params":{"progressToken":7,"progress":0.000001,"message":"waiting for a person to review task ` + task + `"}}`)
-	s.decide("decide.override", task, `"rationale":"half","diff":[{"op":"replace","path":"/arguments/amount_minor","value":4500}]`)
+	s.decide("decide.override", task,
+		`"rationale":"half","diff":[{"op":"replace","path":"/arguments/amount_minor","value":4500}]`)
 	w.server.hears("4500")
 	w.server.say(`{"jsonrpc":"2.0","id":1,"result":{"resultType":"input_required","requestState":"s","inputRequests":{}}}`)
 	for !strings.Contains(w.client.hears(), "input_required") {

@@ -48,20 +48,24 @@ func TestMain(m *testing.M) {
 // serveShop answers each call with its arguments, and notes in a ledger those
 // that change something.
 func serveShop(ledger string) error {
-	server := mcp.NewServer(&mcp.Implementation{Name: "shop", Version: "1"}, &mcp.ServerOptions{Instructions: strings.Join(os.Environ(), "\n")})
+	server := mcp.NewServer(&mcp.Implementation{Name: "shop", Version: "1"},
+		&mcp.ServerOptions{Instructions: strings.Join(os.Environ(), "\n")})
 	for _, name := range []string{"lookup_order", "refund", "close_account"} {
-		server.AddTool(&mcp.Tool{Name: name, InputSchema: json.RawMessage(`{"type":"object"}`)}, func(ctx context.Context, r *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
-			if name != "lookup_order" {
-				before, _ := os.ReadFile(ledger)
-				if err := os.WriteFile(ledger, fmt.Appendf(before, "%s %s\n", name, r.Params.Arguments), 0o600); err != nil {
-					return nil, err
+		server.AddTool(&mcp.Tool{Name: name, InputSchema: json.RawMessage(`{"type":"object"}`)},
+			func(ctx context.Context, r *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+				if name != "lookup_order" {
+					before, _ := os.ReadFile(ledger)
+					if err := os.WriteFile(ledger, fmt.Appendf(before, "%s %s\n", name, r.Params.Arguments),
+						0o600); err != nil {
+						return nil, err
+					}
 				}
-			}
-			if bytes.Contains(r.Params.Arguments, []byte("hang")) {
-				<-ctx.Done()
-			}
-			return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: string(r.Params.Arguments)}}}, nil
-		})
+				if bytes.Contains(r.Params.Arguments, []byte("hang")) {
+					<-ctx.Done()
+				}
+				return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: string(r.Params.Arguments)}}},
+					nil
+			})
 	}
 	return server.Run(context.Background(), &mcp.StdioTransport{})
 }
@@ -123,7 +127,8 @@ func (s *shop) task(id string) *chap.TaskView {
 // decide sends Ann's decision, with more params as JSON members.
 func (s *shop) decide(method, taskID, more string) {
 	s.t.Helper()
-	params := fmt.Sprintf(`"task_id":%q,"approved_artefact_digest":%q,%s`, taskID, s.task(taskID).Review.ArtefactDigest, more)
+	params := fmt.Sprintf(`"task_id":%q,"approved_artefact_digest":%q,%s`, taskID, s.task(taskID).Review.ArtefactDigest,
+		more)
 	must(s.t, s.ann.Call(s.t.Context(), method, jsontext.Value("{"+strings.TrimSuffix(params, ",")+"}"), nil))
 }
 

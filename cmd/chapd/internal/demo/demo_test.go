@@ -24,7 +24,8 @@ func TestTheStory(t *testing.T) {
 	}
 	t.Log("\n" + out.String())
 	rest := out.String()
-	for _, part := range []string{"allowed", "denied", "waiting for a person", "-32074", "refunded 12500", "-32901", "approval-confirmed", "3 receipts", "approval-contradicted"} {
+	for _, part := range []string{"allowed", "denied", "waiting for a person", "-32074", "refunded 12500", "-32901",
+		"approval-confirmed", "3 receipts", "approval-contradicted"} {
 		var found bool
 		if _, rest, found = strings.Cut(rest, part); !found {
 			t.Fatalf("%q is missing, or out of order", part)
@@ -44,8 +45,11 @@ func TestTheStoryFailsWhenTheServerMisbehaves(t *testing.T) {
 				t.Fatal(err)
 			}
 			liar := httptest.NewServer(&httputil.ReverseProxy{
-				Rewrite:      func(r *httputil.ProxyRequest) { r.SetURL(target) },
-				ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) },
+				Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(target) },
+				ErrorHandler: func(w http.ResponseWriter, _ *http.Request,
+					_ error) {
+					w.WriteHeader(http.StatusBadGateway)
+				},
 				ModifyResponse: func(r *http.Response) error {
 					defer r.Body.Close()
 					body, err := io.ReadAll(r.Body)
@@ -55,7 +59,8 @@ func TestTheStoryFailsWhenTheServerMisbehaves(t *testing.T) {
 			})
 			defer liar.Close()
 			operator := client.Client{Server: liar.URL, Token: chapdtest.AdminToken}
-			if err := Play(t.Context(), io.Discard, operator, t.TempDir()); err == nil || !strings.HasPrefix(err.Error(), step) {
+			if err := Play(t.Context(), io.Discard, operator, t.TempDir()); err == nil ||
+				!strings.HasPrefix(err.Error(), step) {
 				t.Errorf("got %v", err)
 			}
 		})

@@ -24,7 +24,8 @@ func TestLine(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			var screen strings.Builder
-			m := &meter{source: strings.NewReader(strings.Repeat("x", 4e6)), screen: &screen, label: "Reading", total: c.total, due: time.Now().Add(delay)}
+			m := &meter{source: strings.NewReader(strings.Repeat("x", 4e6)), screen: &screen, label: "Reading",
+				total: c.total, due: time.Now().Add(delay)}
 			for _, pause := range []time.Duration{0, c.pause + 1, interval / 2} {
 				time.Sleep(pause)
 				if n, err := m.Read(make([]byte, 1e6)); n != 1e6 || err != nil {

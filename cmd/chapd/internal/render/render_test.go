@@ -74,7 +74,8 @@ func TestDifference(t *testing.T) {
 		{`"a\nb"`, `[]`, "- │ a\n- │ b\n+ []"},
 	} {
 		var out strings.Builder
-		if err := New(&out).Difference([]byte(c[0]), []byte(c[1])); err != nil || out.String() != "Changes\n"+c[2]+"\n" {
+		if err := New(&out).Difference([]byte(c[0]), []byte(c[1])); err != nil ||
+			out.String() != "Changes\n"+c[2]+"\n" {
 			t.Errorf("%s to %s: %v\n%swant\n%s", c[0], c[1], err, &out, c[2])
 		}
 	}
@@ -84,9 +85,10 @@ func TestNoFieldReachesTheTerminalRaw(t *testing.T) {
 	const text = "x\x1b[2J\u202e\u009b\nFORGED"
 	quoted := []byte("\"x\\u001b[2J\u202e\u009b\\nFORGED\"")
 	object := []byte(`{` + string(quoted) + `:` + string(quoted) + `}`)
-	round := chap.RoundView{Round: 2, Needed: 2, Rule: text, RequestedAt: text, Deadline: text, Decisions: []chap.DecisionView{
-		{Kind: text, Reviewer: text, TS: text, Comment: text}, {Kind: "override", Rationale: text},
-	}}
+	round := chap.RoundView{Round: 2, Needed: 2, Rule: text, RequestedAt: text, Deadline: text,
+		Decisions: []chap.DecisionView{
+			{Kind: text, Reviewer: text, TS: text, Comment: text}, {Kind: "override", Rationale: text},
+		}}
 	round.Outcome, round.WaitingFor, round.Approvers = text, []string{text}, []string{text}
 	var out strings.Builder
 	page := New(&out)
@@ -95,21 +97,25 @@ func TestNoFieldReachesTheTerminalRaw(t *testing.T) {
 			Reason: text, Replaces: text, ReplacedBy: text,
 			TaskID: text, Kind: text, State: text, Assignee: text, Input: object, Artefact: object, Output: quoted,
 			Review:    &chap.ReviewView{RequestedTo: []string{text}, RoundView: round},
-			Reference: &log.Reference{ID: text, Resolver: text}, Claim: &chap.ClaimView{Claimant: text, ClaimedAt: text, Outcome: text},
+			Reference: &log.Reference{ID: text, Resolver: text},
+			Claim:     &chap.ClaimView{Claimant: text, ClaimedAt: text, Outcome: text},
 		}, text),
 		page.Pending(&chap.PendingReview{TaskID: text, Kind: text, Assignee: text, Artefact: object, RoundView: round}),
-		page.Entry(log.Entry{Record: []byte(`{"jsonrpc":"2.0","method":"m","params":{"comment":` + string(quoted) + `,"from":` + string(quoted) + `}}`)}, text),
+		page.Entry(log.Entry{Record: []byte(`{"jsonrpc":"2.0","method":"m","params":{"comment":` + string(quoted) +
+			`,"from":` + string(quoted) + `}}`)}, text),
 	} {
 		if err != nil {
 			t.Fatal(err)
 		}
 	}
 	for line := range strings.Lines(out.String()) {
-		if strings.HasPrefix(strings.TrimSpace(line), "FORGED") || strings.ContainsFunc(line, func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }) {
+		if strings.HasPrefix(strings.TrimSpace(line), "FORGED") ||
+			strings.ContainsFunc(line, func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }) {
 			t.Errorf("unsafe line %q", line)
 		}
 	}
-	if !strings.Contains(out.String(), "written as escapes: 6") || !strings.Contains(out.String(), log.Digest(object).String()) {
+	if !strings.Contains(out.String(), "written as escapes: 6") ||
+		!strings.Contains(out.String(), log.Digest(object).String()) {
 		t.Errorf("the note or the digest is missing:\n%s", &out)
 	}
 }
