@@ -17,7 +17,7 @@ type vector struct {
 	files                                   []string
 }
 
-var exitStatus = map[Outcome]int{Valid: 0, Invalid: 1, Undecidable: 2}
+var exitStatus = map[Outcome]int{Valid: 0, Invalid: 1, undecidable: 2}
 
 // run checks a vector with the library and with the command, which must agree,
 // and returns the last result and the summary.
