@@ -6,7 +6,6 @@ package coordinator
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"hash/maphash"
 	"log/slog"
 	"runtime"
@@ -64,22 +63,19 @@ func Start(ctx context.Context, s *store.Store, n *notary.Notary, config Config)
 		config.Now = time.Now
 	}
 	c := &Coordinator{config: config, store: s, notary: n, seed: maphash.MakeSeed(), signers: newSigners(s)}
-	if err := c.revokeAgain(ctx); err != nil {
-		return nil, fmt.Errorf("ending revoked tokens: %w", err)
-	}
 	if err := c.startLanes(); err != nil {
 		return nil, err
 	}
-	if err := c.upgradeWaiting(ctx); err != nil {
-		slog.Warn("upgrading workspaces failed; trying again", "error", err)
-	}
+	err := c.upgradeWaiting(ctx)
 	ctx, c.stop = context.WithCancel(context.WithoutCancel(ctx))
+	if err != nil {
+		slog.Warn("upgrading workspaces failed; trying again", "error", err)
+		c.every(ctx, time.Minute, "upgrading workspaces", c.upgradeWaiting)
+	}
 	for shard := range s.Shards() {
 		c.workers.Go(func() { c.newTimers(shard).run(ctx) })
 	}
-	c.every(ctx, time.Minute, "ending revoked tokens", c.revokeAgain)
 	c.every(ctx, store.TokenFreshness/4, "renewing tokens", c.renewTokens)
-	c.every(ctx, time.Minute, "upgrading workspaces", c.upgradeWaiting)
 	return c, nil
 }
 

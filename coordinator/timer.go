@@ -3,8 +3,6 @@ package coordinator
 import (
 	"context"
 	"log/slog"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -33,17 +31,13 @@ type timers struct {
 	write   func(*rules.Call) error
 	slots   *semaphore.Weighted
 	sending sync.WaitGroup
-
-	mu sync.Mutex
 	// busy holds the workspaces whose timers are being sent, or that could not be written to just now.
-	busy map[string]bool
+	busy sync.Map
 }
 
 func (c *Coordinator) newTimers(shard int) *timers {
-	return &timers{
-		store: c.store, shard: shard, now: c.config.Now, write: c.writeOnce,
-		slots: semaphore.NewWeighted(timerSlots), busy: map[string]bool{},
-	}
+	slots := semaphore.NewWeighted(timerSlots)
+	return &timers{store: c.store, shard: shard, now: c.config.Now, write: c.writeOnce, slots: slots}
 }
 
 func (t *timers) run(ctx context.Context) {
@@ -54,19 +48,16 @@ func (t *timers) run(ctx context.Context) {
 // round starts on what is due and waits for none of it, so that a workspace
 // which is locked or frozen holds up no other.
 func (t *timers) round(ctx context.Context) error {
-	t.mu.Lock()
-	busy := slices.Collect(maps.Keys(t.busy))
-	t.mu.Unlock()
+	var busy []string
+	for workspace := range t.busy.Range {
+		busy = append(busy, workspace.(string))
+	}
 	due, err := t.store.Due(ctx, t.shard, t.now(), busy, maxTimers)
-	t.mu.Lock()
-	defer t.mu.Unlock()
 	for workspace, records := range due {
-		t.busy[workspace] = true
+		t.busy.Store(workspace, true)
 		t.sending.Go(func() {
+			defer t.busy.Delete(workspace)
 			t.sendAll(ctx, workspace, records)
-			t.mu.Lock()
-			defer t.mu.Unlock()
-			delete(t.busy, workspace)
 		})
 	}
 	return err

@@ -2,7 +2,6 @@ package coordinator
 
 import (
 	"context"
-	"errors"
 
 	"github.com/chapd/chapd/coordinator/notary"
 	"github.com/chapd/chapd/coordinator/rules"
@@ -48,7 +47,7 @@ func (c *Coordinator) RevokeToken(ctx context.Context, workspace, id string) (st
 	switch {
 	case err != nil:
 	case h.Workspace.Imported:
-		err = c.revokeInArchive(ctx, workspace, id)
+		err = c.notary.RevokeInArchive(ctx, workspace, id)
 	case token.Revoked.IsZero():
 		err = c.logRevocation(workspace, token)
 	default:
@@ -68,30 +67,4 @@ func (c *Coordinator) logRevocation(workspace string, token store.Token) error {
 		return err
 	}
 	return c.writeOwn(&Job{call: call})
-}
-
-// revokeInArchive keeps the revocation in the data folder, since the log cannot grow.
-func (c *Coordinator) revokeInArchive(ctx context.Context, workspace, id string) error {
-	if err := c.notary.SaveRevocation(notary.Revocation{Workspace: workspace, TokenID: id}); err != nil {
-		return err
-	}
-	return c.store.RevokeToken(ctx, workspace, id)
-}
-
-// revokeAgain ends the tokens of archives that a restore has brought back.
-func (c *Coordinator) revokeAgain(ctx context.Context) error {
-	revocations, err := c.notary.Revocations()
-	if err != nil {
-		return err
-	}
-	for _, r := range revocations {
-		token, err := c.store.Token(ctx, r.Workspace, r.TokenID)
-		if err == nil && token.Revoked.IsZero() {
-			err = c.store.RevokeToken(ctx, r.Workspace, r.TokenID)
-		}
-		if err != nil && !errors.Is(err, store.ErrUnknownToken) {
-			return err
-		}
-	}
-	return nil
 }

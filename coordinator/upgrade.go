@@ -2,20 +2,18 @@ package coordinator
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/chapd/chapd/coordinator/rules"
 	"github.com/chapd/chapd/coordinator/store"
-	"github.com/chapd/chapd/internal/errs"
 )
 
 // upgrades reports whether this server puts a workspace under the latest rules before it writes to it.
 func (c *Config) upgrades(h *store.Head) bool { return c.Rules == rules.Version && h.NeedsUpgrade() }
 
-// upgradeWaiting upgrades the workspaces that may have open reviews. Their
+// upgradeWaiting upgrades the workspaces that may have open reviews, at the start. Their
 // deadlines get timers only then, and no write may come to do it.
 func (c *Coordinator) upgradeWaiting(ctx context.Context) error {
 	workspaces, err := c.store.WithOpenReviews(ctx)
@@ -40,8 +38,8 @@ func (c *Coordinator) upgrade(ctx context.Context, workspace string) error {
 	if err != nil || !c.config.upgrades(&h) {
 		return err
 	}
-	if err := c.notary.RefuseFrozen(ctx, workspace); errors.Is(err, errs.Conflict) {
-		return nil // its recovery will upgrade it
+	if err := c.notary.RefuseFrozen(ctx, workspace); err != nil {
+		return err
 	}
 	call, err := rules.Upgrade(workspace)
 	if err != nil {

@@ -50,7 +50,7 @@ func (n *Notary) survey(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return n.checkEach(ctx, workspaces)
+	return errors.Join(n.revokeAgain(ctx), n.checkEach(ctx, workspaces))
 }
 
 // checkEach stops only for an outage. The verdicts are kept and logged.
