@@ -19,15 +19,9 @@ import (
 // AddDestination starts a new destination at the heads of the logs, so that it is not told of the past.
 func (s *Store) AddDestination(ctx context.Context, id string) error {
 	for _, db := range s.shards {
-		err := db.commit(ctx, func(tx pgx.Tx) error {
-			added, err := exec(ctx, tx, `INSERT INTO webhooks VALUES ($1) ON CONFLICT DO NOTHING`, id)
-			if err != nil || added == 0 {
-				return err
-			}
-			_, err = exec(ctx, tx, `INSERT INTO webhook_cursors (workspace, webhook, next_seq)
-				SELECT workspace, $1, size FROM workspaces`, id)
-			return err
-		})
+		err := db.execDurably(ctx, `WITH added AS (INSERT INTO webhooks VALUES ($1) ON CONFLICT DO NOTHING RETURNING id)
+			INSERT INTO webhook_cursors (workspace, webhook, next_seq)
+			SELECT workspace, id, size FROM added, workspaces`, id)
 		if err != nil {
 			return err
 		}
@@ -243,6 +237,7 @@ type ReviewQueue struct {
 func (s *Store) ReviewQueues(ctx context.Context) ([]ReviewQueue, error) {
 	return collectAll(ctx, s, pgx.RowToStructByPos[ReviewQueue], `
 		SELECT workspace, open, arrived FROM (
-			SELECT workspace, count(*) AS open, min(queued) AS seq FROM records WHERE kind = $1 AND queued <> 0 GROUP BY 1
+			SELECT workspace, count(*) AS open, min(queued) AS seq FROM records
+			WHERE kind = $1 AND queued <> 0 GROUP BY 1
 		) queues JOIN entries USING (workspace, seq)`, rules.KindTask)
 }
