@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/chapd/chapd/coordinator/store"
+	"github.com/chapd/chapd/internal/repeat"
 	"github.com/chapd/chapd/log/proof"
 )
 
@@ -52,16 +53,16 @@ type target struct {
 
 // A backoff is the pause after a target's latest failure.
 type backoff struct {
-	pause time.Duration
-	until time.Time
+	failures int
+	until    time.Time
 	// forked is set once the witness has been reported to hold another history.
 	forked bool
 }
 
 // doubled returns the backoff with a longer pause, which begins at start.
 func (b backoff) doubled(start time.Time) backoff {
-	b.pause = min(max(2*b.pause, witnessInterval), witnessBackoff)
-	b.until = start.Add(b.pause)
+	b.failures++
+	b.until = start.Add(repeat.Backoff(b.failures, witnessBackoff))
 	return b
 }
 
@@ -183,7 +184,7 @@ func (g *gatherer) note(ctx context.Context, t target, err error) {
 		b.forked = true
 		slog.Error("the log key has signed two histories: "+
 			"the database was restored or altered, or another server has the key", about...)
-	} else if b.pause == 0 && ctx.Err() == nil {
+	} else if b.failures == 0 && ctx.Err() == nil {
 		slog.Warn("no cosignature; trying again", about...)
 	}
 	g.backoffs[t] = b.doubled(g.now())
@@ -196,6 +197,7 @@ func (g *gatherer) backoff(t target) backoff {
 }
 
 func (g *gatherer) unreachable(witness int) bool {
-	return g.backoff(target{witness: witness}).pause > 0
+	return g.backoff(target{witness: witness}).failures > 0
 }
+
 func (g *gatherer) paused(t target) bool { return g.now().Before(g.backoff(t).until) }

@@ -150,9 +150,9 @@ func (n *Notifier) attempt(ctx context.Context, d *destination, q *store.Queue, 
 func (n *Notifier) fail(ctx context.Context, d *destination, q *store.Queue, failed []store.Notice, cause error) {
 	n.metrics.failures.WithLabelValues(d.name).Inc()
 	answer, _ := errors.AsType[refusal](cause)
-	pause := max(min(time.Second<<min(q.Failures, 16), maxBackoff), answer.retryAfter)
-	q.NotUntil, q.Error = n.now().Add(pause), oneLine(cause.Error(), 300)
 	q.Failures++
+	pause := max(repeat.Backoff(q.Failures, maxBackoff), answer.retryAfter)
+	q.NotUntil, q.Error = n.now().Add(pause), oneLine(cause.Error(), 300)
 	if answer.tries > 0 {
 		q.Rejections++
 	}

@@ -35,6 +35,11 @@ func Every(ctx context.Context, pause time.Duration, name string, job func(conte
 	}
 }
 
+// Backoff returns the pause after some failures in a row: a second after the first, and doubling up to a limit.
+func Backoff(failures int, limit time.Duration) time.Duration {
+	return min(time.Second<<min(failures-1, 16), limit)
+}
+
 // Sleep waits for the pause, and returns false if ctx ends first.
 func Sleep(ctx context.Context, pause time.Duration) bool {
 	select {
