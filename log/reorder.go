@@ -1,56 +1,60 @@
 package log
 
 import (
-	"bytes"
 	"strconv"
 
 	"github.com/gowebpki/jcs"
+	lru "github.com/hashicorp/golang-lru/v2"
 )
 
-const (
-	// longString is the length from which a string is worth keeping from jcs.
-	longString = 24
-	// standIn opens a string that no plain text holds, since that has no \u escape.
-	standIn = `"\u0001`
-)
+// sortedOutlines holds what jcs made of recent outlines of up to maxKeptOutline bytes. A client repeats a few.
+var sortedOutlines, _ = lru.New[string, []byte](256) // it fails only for a size of 0
 
-// reorder returns the canonical form of a text that [survey] found plain. jcs spends most of its time decoding
-// and encoding strings, which in a plain text come out as they went in. So it gets short stand-ins for long ones.
+const maxKeptOutline = 1 << 10
+
+// reorder returns the canonical form of a text that [survey] found plain. Only the order of its members
+// can change, so jcs is given its outline: the text with its values replaced by 0, 1, 2 and so on.
 func reorder(plain []byte) ([]byte, error) {
-	outline, long := withStandIns(plain)
-	sorted, err := jcs.Transform(outline)
-	if err != nil || len(long) == 0 {
-		return sorted, err
+	values := make([][]byte, 0, 16)
+	outline := replaceValues(make([]byte, 0, 256), plain, func(out, value []byte) []byte {
+		values = append(values, value)
+		return strconv.AppendInt(out, int64(len(values)-1), 10)
+	})
+	sorted, err := sortOutline(string(outline))
+	if err != nil {
+		return nil, err
 	}
-	out := make([]byte, 0, len(plain))
-	for {
-		before, rest, found := bytes.Cut(sorted, []byte(standIn))
-		if out = append(out, before...); !found {
-			return out, nil
-		}
-		number, after, _ := bytes.Cut(rest, []byte(`"`))
+	return replaceValues(make([]byte, 0, len(plain)), sorted, func(out, number []byte) []byte {
 		i, _ := strconv.Atoi(string(number))
-		out, sorted = append(out, long[i]...), after
-	}
+		return append(out, values[i]...)
+	}), nil
 }
 
-// withStandIns takes the long strings out of a plain text, but for its names.
-func withStandIns(plain []byte) (outline []byte, long [][]byte) {
-	outline = make([]byte, 0, min(len(plain), 512))
-	for {
-		at := bytes.IndexByte(plain, '"')
-		if at < 0 {
-			return append(outline, plain...), long
+func sortOutline(outline string) ([]byte, error) {
+	if sorted, ok := sortedOutlines.Get(outline); ok {
+		return sorted, nil
+	}
+	sorted, err := jcs.Transform([]byte(outline))
+	if err == nil && len(outline) <= maxKeptOutline {
+		sortedOutlines.Add(outline, sorted)
+	}
+	return sorted, err
+}
+
+// replaceValues appends a plain text to out, but has replace append each string, number, boolean and null.
+func replaceValues(out, plain []byte, replace func(out, value []byte) []byte) []byte {
+	for len(plain) > 0 {
+		rest, isScalar := skipScalar(plain)
+		if !isScalar {
+			rest = plain[1:]
 		}
-		rest, _ := skipString(plain[at:])
-		text := plain[at : len(plain)-len(rest)]
-		outline = append(outline, plain[:at]...)
-		if isName := len(rest) > 0 && rest[0] == ':'; isName || len(text) < longString {
-			outline = append(outline, text...)
+		token := plain[:len(plain)-len(rest)]
+		if isName := len(rest) > 0 && rest[0] == ':'; isScalar && !isName {
+			out = replace(out, token)
 		} else {
-			outline = append(strconv.AppendInt(append(outline, standIn...), int64(len(long)), 10), '"')
-			long = append(long, text)
+			out = append(out, token...)
 		}
 		plain = rest
 	}
+	return out
 }

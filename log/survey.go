@@ -24,12 +24,18 @@ func (s *surveyor) skipValue(b []byte, levels int) (rest []byte, ok bool) {
 		return nil, false
 	}
 	switch b[0] {
-	case '"':
-		return skipString(b)
 	case '{':
 		return s.skipItems(b, '}', levels-1)
 	case '[':
 		return s.skipItems(b, ']', levels-1)
+	}
+	return skipScalar(b)
+}
+
+func skipScalar(b []byte) (rest []byte, ok bool) {
+	switch b[0] {
+	case '"':
+		return skipString(b)
 	case 't':
 		return bytes.CutPrefix(b, []byte("true"))
 	case 'f':
