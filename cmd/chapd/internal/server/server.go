@@ -106,6 +106,7 @@ func Run(ctx context.Context, s Settings, ready func(url string)) (err error) {
 		slog.Warn("--rules 1 is for CHAP's conformance harness: " +
 			"under it a draft can be released that no reviewer approved")
 	}
+	collectLessOften()
 	metrics := newRegistry()
 	n, err := notary.Open(ctx, notary.Config{Store: db, Signer: signer, DataDir: s.DataDir, Witnesses: witnesses})
 	if err != nil {
