@@ -43,7 +43,7 @@ func (r *rig) largeLog(ctx context.Context, p plan) error {
 	if _, err := small.append(ctx, p.entries/10); err != nil {
 		return err
 	}
-	if err := r.sql(ctx, "CHECKPOINT"); err != nil { // so that no figure pays for the writing before it
+	if err := errors.Join(small.settle(ctx), big.settle(ctx)); err != nil {
 		return err
 	}
 	if err := growth(ctx, p, small, big); err != nil {
@@ -51,6 +51,9 @@ func (r *rig) largeLog(ctx context.Context, p plan) error {
 	}
 	big.load.leaveOpen = true
 	if _, err := big.append(ctx, p.entries/100*3); err != nil {
+		return err
+	}
+	if err := big.settle(ctx); err != nil {
 		return err
 	}
 	t := &table{columns: []string{fmt.Sprintf("At %d entries and %d open reviews", p.entries, p.entries/100), "Result"}}
@@ -82,7 +85,13 @@ func (r *rig) newLog(ctx context.Context) (*filled, error) {
 
 func (f *filled) append(ctx context.Context, calls int64) (figures, error) {
 	f.load.cycles = calls/3 + 1
-	return f.measure(ctx, f.load, f.server)
+	return f.measure(ctx, f.load)
+}
+
+// settle makes sure that no figure pays for the writing before it.
+func (f *filled) settle(ctx context.Context) error {
+	_, err := f.awaitIndex(ctx)
+	return errors.Join(err, f.sql(ctx, "CHECKPOINT"))
 }
 
 // longRun reports each tenth of the run, with the checkpoints and vacuums that PostgreSQL has begun so far.

@@ -44,8 +44,8 @@ type figures struct {
 	calls           int
 	rate            float64 // calls a second
 	p50, p99, worst time.Duration
-	// The processor time that a call took in the server and in PostgreSQL.
-	serverTime, databaseTime time.Duration
+	// The processor time that a call took in the server and in PostgreSQL, and then in both to be indexed.
+	serverTime, databaseTime, indexTime time.Duration
 }
 
 func (l load) run(ctx context.Context) (figures, error) {

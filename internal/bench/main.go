@@ -13,6 +13,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"time"
@@ -54,6 +55,7 @@ func main() {
 	flag.IntVar(&p.rounds, "rounds", 3, "how many runs each figure is the median of")
 	flag.Int64Var(&p.entries, "entries", 1_000_000, "the calls of the long run, and so the size of the large log")
 	flag.Parse()
+	debug.SetGCPercent(800) // the load shares the processors with what it measures
 	p.rows = strings.Split(*rows, ",")
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	err := run(ctx, p, *binary)

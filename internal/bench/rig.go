@@ -92,6 +92,14 @@ func (r *rig) entries(ctx context.Context) (int, error) {
 	return r.count(ctx, "SELECT sum(size) FROM workspaces")
 }
 
+// serverTime returns the processor time that the rig's servers have used.
+func (r *rig) serverTime() (total time.Duration) {
+	for _, s := range r.servers {
+		total += processorTime(s.process.Process.Pid)
+	}
+	return total
+}
+
 // databaseTime returns the processor time that PostgreSQL's processes have used.
 func (r *rig) databaseTime() (total time.Duration) {
 	lock, _ := os.ReadFile(filepath.Join(r.cluster, "data", "postmaster.pid"))

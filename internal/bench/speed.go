@@ -49,7 +49,7 @@ var comparisons = []comparison{
 func (r *rig) speed(ctx context.Context, p plan) error {
 	t := table{columns: []string{
 		"Speed", "Calls a second", "Baseline", "Ratio (least to most)", "Median", "99th percentile",
-		"CPU a call: chapd, PostgreSQL",
+		"CPU a call: chapd, PostgreSQL, the index afterwards",
 	}}
 	for _, c := range comparisons {
 		if !p.wants("speed", c.name) {
@@ -64,6 +64,7 @@ func (r *rig) speed(ctx context.Context, p plan) error {
 
 // compare runs the baseline just before each run of the subject, and takes the
 // median of the pairs' ratios: a shared machine's speed changes by the minute.
+// The first pair only warms caches, and makes the files that PostgreSQL's log then reuses.
 func (r *rig) compare(ctx context.Context, p plan, c comparison, t *table) error {
 	r, err := r.another(ctx)
 	if err != nil {
@@ -89,7 +90,7 @@ func (r *rig) compare(ctx context.Context, p plan, c comparison, t *table) error
 	}
 	var runs []figures
 	var baselines, ratios []float64
-	for range p.rounds {
+	for round := range 1 + p.rounds {
 		base, err := baseline(p.duration)
 		if err != nil {
 			return err
@@ -98,14 +99,20 @@ func (r *rig) compare(ctx context.Context, p plan, c comparison, t *table) error
 		if err != nil {
 			return err
 		}
-		runs, baselines, ratios = append(runs, f), append(baselines, base.rate), append(ratios, f.rate/base.rate)
+		if round > 0 {
+			runs, baselines, ratios = append(runs, f), append(baselines, base.rate), append(ratios, f.rate/base.rate)
+		}
+		if err := r.sql(ctx, "CHECKPOINT"); err != nil {
+			return err
+		}
 	}
-	t.row("%s | %.0f | %.0f | %s | %s | %s | %d µs, %d µs", c.title,
+	t.row("%s | %.0f | %.0f | %s | %s | %s | %d µs, %d µs, %d µs", c.title,
 		medianBy(runs, func(f figures) float64 { return f.rate }), median(baselines), spread(ratios),
 		ms(medianBy(runs, func(f figures) time.Duration { return f.p50 })),
 		ms(medianBy(runs, func(f figures) time.Duration { return f.p99 })),
 		medianBy(runs, func(f figures) int64 { return f.serverTime.Microseconds() }),
-		medianBy(runs, func(f figures) int64 { return f.databaseTime.Microseconds() }))
+		medianBy(runs, func(f figures) int64 { return f.databaseTime.Microseconds() }),
+		medianBy(runs, func(f figures) int64 { return f.indexTime.Microseconds() }))
 	return nil
 }
 
@@ -118,19 +125,18 @@ type chapd struct {
 
 func (c chapd) start(ctx context.Context, r *rig) (timed, error) {
 	l := load{clients: c.clients, socket: c.socket}
-	var servers []*server
+	var s *server
+	var err error
 	for range max(c.servers, 1) {
-		s, err := r.serve(ctx, unlimited...)
-		if err != nil {
+		if s, err = r.serve(ctx, unlimited...); err != nil {
 			return nil, err
 		}
-		servers, l.servers = append(servers, s), append(l.servers, s.address)
+		l.servers = append(l.servers, s.address)
 	}
 	if c.found == nil {
 		c.found = plainTeam
 	}
-	var err error
-	if l.teams, err = servers[0].found(ctx, max(c.teams, 1), c.found); err != nil {
+	if l.teams, err = s.found(ctx, max(c.teams, 1), c.found); err != nil {
 		return nil, err
 	}
 	waiters, err := l.startWaiters(ctx, c.waiters)
@@ -139,35 +145,48 @@ func (c chapd) start(ctx context.Context, r *rig) (timed, error) {
 	}
 	return func(duration time.Duration) (figures, error) {
 		l.duration = duration
-		f, err := r.measure(ctx, l, servers...)
+		f, err := r.measure(ctx, l)
+		if err != nil {
+			return f, err
+		}
+		indexTime, err := r.awaitIndex(ctx)
+		f.indexTime = indexTime / time.Duration(f.calls)
 		return f, errors.Join(err, checkWaiting(waiters))
 	}, nil
 }
 
 // measure runs a load, checks that each call made one entry, and adds the processor time.
-func (r *rig) measure(ctx context.Context, l load, servers ...*server) (figures, error) {
-	serverTime := func() (total time.Duration) {
-		for _, s := range servers {
-			total += processorTime(s.process.Process.Pid)
-		}
-		return total
-	}
+func (r *rig) measure(ctx context.Context, l load) (figures, error) {
 	before, err := r.entries(ctx)
 	if err != nil {
 		return figures{}, err
 	}
-	serverBefore, databaseBefore := serverTime(), r.databaseTime()
+	serverBefore, databaseBefore := r.serverTime(), r.databaseTime()
 	f, err := l.run(ctx)
 	if err != nil {
 		return figures{}, err
 	}
-	f.serverTime = (serverTime() - serverBefore) / time.Duration(f.calls)
+	f.serverTime = (r.serverTime() - serverBefore) / time.Duration(f.calls)
 	f.databaseTime = (r.databaseTime() - databaseBefore) / time.Duration(f.calls)
 	after, err := r.entries(ctx)
 	if err == nil && after-before != f.calls {
 		err = fmt.Errorf("%d calls made %d entries", f.calls, after-before)
 	}
 	return f, err
+}
+
+// awaitIndex waits until the search index has caught up, so that it slows no later run. It returns the
+// processor time that this took, in the servers and in PostgreSQL.
+func (r *rig) awaitIndex(ctx context.Context) (time.Duration, error) {
+	const behind = `SELECT count(*) FROM workspaces LEFT JOIN index_cursors USING (workspace)
+		WHERE coalesce(next_seq, 0) < size`
+	before := r.serverTime() + r.databaseTime()
+	for {
+		time.Sleep(time.Second)
+		if left, err := r.count(ctx, behind); left == 0 || err != nil {
+			return r.serverTime() + r.databaseTime() - before, err
+		}
+	}
 }
 
 // startWaiters opens reviews in the load's first workspace, and waits on each until ctx ends.
