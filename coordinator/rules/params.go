@@ -120,6 +120,9 @@ func (i *instant) UnmarshalJSON(value []byte) error {
 
 // parseTime reads an RFC 3339 time, whose T and Z may be in either case.
 func parseTime(text string) (time.Time, bool) {
+	if text == "" { // as most deadlines are, and an error is costly to make
+		return time.Time{}, false
+	}
 	parsed, err := time.Parse(time.RFC3339, strings.ToUpper(text))
 	return parsed, err == nil
 }
