@@ -274,9 +274,9 @@ func readJSON(r *request, into any, shape string) error {
 	return nil
 }
 
-func (s *Server) post(w http.ResponseWriter, r *request) error {
+func (s *Server) post(r *request) (any, error) {
 	if err := needJSON(r); err != nil {
-		return err
+		return nil, err
 	}
 	ctx, x := r.Context(), s.newExchange(r)
 	defer x.release()
@@ -296,16 +296,16 @@ func (s *Server) post(w http.ResponseWriter, r *request) error {
 		x.release()
 		_, _ = io.CopyN(io.Discard, r.Body, 4*maxRawCall) // most clients listen only once they have sent
 	default:
-		return errs.New(httpStatus(http.StatusRequestTimeout),
+		return nil, errs.New(httpStatus(http.StatusRequestTimeout),
 			"the call did not arrive whole and in time; nothing was written")
 	}
 	if x.stream != nil {
-		if x.err = s.sendStream(turnWriter{w, x.turn}, x.whole); x.err == nil {
-			return nil
+		if x.err = sendStream(turnWriter{r.w, x.turn}, typeJSON, x.whole); x.err == nil {
+			return nil, nil
 		}
 	}
 	body, status := x.encode(ctx)
-	setRetryAfter(w, x.err)
-	send(w, status, typeJSON, body)
-	return nil
+	setRetryAfter(r.w, x.err)
+	send(r.w, status, typeJSON, body)
+	return nil, nil
 }

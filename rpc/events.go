@@ -28,7 +28,7 @@ func isEventSource(r *http.Request) bool {
 }
 
 // events streams the log. It ends at any fault: the client resumes from the last id that it saw.
-func (s *Server) events(w http.ResponseWriter, r *request) error {
+func (s *Server) events(r *request) (any, error) {
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
 	defer context.AfterFunc(s.draining, cancel)()
@@ -37,7 +37,7 @@ func (s *Server) events(w http.ResponseWriter, r *request) error {
 	readSize := inTurn(r, func() (int64, error) { return s.reader.Size(r.Context(), r.workspace) })
 	size, err := readSize()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	q, name := &r.query, "after"
 	if last := r.Header.Get(lastEventID); last != "" {
@@ -48,8 +48,9 @@ func (s *Server) events(w http.ResponseWriter, r *request) error {
 	q.check(last < size,
 		"the log ends at seq %d, before the last event seen: it may have been restored from a backup", size-1)
 	if q.err != nil {
-		return q.err
+		return nil, q.err
 	}
+	w := r.w
 	setHeaders(w, typeEvents).Set("X-Accel-Buffering", "no")
 	control, heartbeat := http.NewResponseController(w), time.NewTicker(store.TokenFreshness)
 	defer heartbeat.Stop()
@@ -68,14 +69,14 @@ func (s *Server) events(w http.ResponseWriter, r *request) error {
 			case <-heartbeat.C:
 				_, err = io.WriteString(w, ":\n\n")
 			case <-ctx.Done():
-				return nil
+				return nil, nil
 			}
 		}
 		if err == nil {
 			_, err = s.auth.Check(ctx, r.credential)
 		}
 	}
-	return nil
+	return nil, nil
 }
 
 // writePosition sends an id with no data. That is no event, but a client resumes from it.

@@ -1,8 +1,11 @@
 package rpc
 
 import (
+	"io"
 	"mime"
 	"net/http"
+
+	"github.com/go-json-experiment/json"
 
 	"github.com/chapd/chapd/coordinator/query"
 	"github.com/chapd/chapd/rpc/auth"
@@ -43,26 +46,32 @@ type (
 	}
 )
 
-// direct is the handler of a function that writes its own answer.
-func direct(serve func(http.ResponseWriter, *request) error) handler {
-	return func(r *request) (any, error) { return nil, serve(r.w, r) }
-}
-
 func (s *Server) respond(r *request, answer any) error {
 	switch answer := answer.(type) {
 	case nil:
 	case text:
-		sendText(r.w, string(answer))
+		send(r.w, http.StatusOK, "text/plain; charset=utf-8", []byte(answer))
 	case redirection:
 		r.w.Header().Set("Cache-Control", "no-store")
 		r.w.Header().Set("Referrer-Policy", "no-referrer")
 		http.Redirect(r.w, r.Request, string(answer), http.StatusSeeOther)
-	case created:
-		return sendCreated(r.w, answer.value)
+	case created: // the change is made, so its answer does not wait for room
+		body, err := json.Marshal(answer.value)
+		if err != nil {
+			return err
+		}
+		send(r.w, http.StatusCreated, typeJSON, append(body, '\n'))
 	case download:
-		return s.sendStreamAs(r.w, answer.contentType, s.whileAllowed(r, answer.stream))
+		return sendStream(r.w, answer.contentType, s.whileAllowed(r, answer.stream))
 	default:
-		return s.sendJSON(r.w, answer)
+		body, err := json.Marshal(answer)
+		if err != nil {
+			return err
+		}
+		return sendStream(r.w, typeJSON, func(out io.Writer) error {
+			_, err := out.Write(append(body, '\n'))
+			return err
+		})
 	}
 	return nil
 }

@@ -48,7 +48,7 @@ func (s *Server) addRoutes() {
 	const w = workspacePath
 	s.handle(anyone, anyone, map[string]route{
 		aliveRoute:     on(alive),
-		readyRoute:     on(direct(s.ready)),
+		readyRoute:     on(s.ready),
 		"GET /log-key": on(s.logKey),
 		logKeysRoute:   on(s.logKeys),
 		"GET /auth":    on(s.describeSignIn),
@@ -76,16 +76,16 @@ func (s *Server) addRoutes() {
 		"POST /auth/link": on(s.linkToken),
 		alignRoute:        on(align),
 
-		"POST /chap":          on(direct(s.post)),
-		"POST " + w + "/chap": on(direct(s.post)),
-		"GET /chap":           on(direct(s.socket)),
-		"GET " + w + "/chap":  on(direct(s.socket)),
+		"POST /chap":          on(s.post),
+		"POST " + w + "/chap": on(s.post),
+		"GET /chap":           on(s.socket),
+		"GET " + w + "/chap":  on(s.socket),
 
 		"GET " + w:                  on(s.describe, "member"),
 		"GET " + w + "/log-key":     on(s.originKey),
 		"GET " + w + "/checkpoint":  on(s.checkpoint),
 		"GET " + w + "/consistency": on(s.consistency, "from", "to"),
-		eventsRoute:                 on(direct(s.events), "after"),
+		eventsRoute:                 on(s.events, "after"),
 
 		"GET " + w + "/api/tasks": paged(s.tasks, filtered("assignee", "state", "outcome", "claim", "sort")...),
 

@@ -12,8 +12,6 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/go-json-experiment/json"
-
 	"github.com/chapd/chapd/coordinator/query"
 	"github.com/chapd/chapd/internal/rawjson"
 	"github.com/chapd/chapd/rpc/auth"
@@ -71,37 +69,10 @@ func send(w http.ResponseWriter, status int, contentType string, body []byte) {
 	_, _ = w.Write(body) // a client that has left needs no more
 }
 
-func sendText(w http.ResponseWriter, text string) {
-	send(w, http.StatusOK, "text/plain; charset=utf-8", []byte(text))
-}
-
-// sendCreated answers a change that is made, so it does not wait for room.
-func sendCreated(w http.ResponseWriter, value any) error {
-	body, err := json.Marshal(value)
-	if err == nil {
-		send(w, http.StatusCreated, typeJSON, append(body, '\n'))
-	}
-	return err
-}
-
-func (s *Server) sendJSON(w http.ResponseWriter, value any) error {
-	return s.sendStream(w, func(out io.Writer) error {
-		body, err := json.Marshal(value)
-		if err == nil {
-			_, err = out.Write(append(body, '\n'))
-		}
-		return err
-	})
-}
-
 // sendStream cuts the connection if the stream fails midway, so that the client
 // cannot take a part for the whole.
-func (s *Server) sendStream(w http.ResponseWriter, stream query.Stream) error {
-	return s.sendStreamAs(w, typeJSON, stream)
-}
-
-func (s *Server) sendStreamAs(w http.ResponseWriter, contentType string, stream query.Stream) error {
-	small, begun, err := deliver(w.(turnWriter).turn, stream, func() (io.Writer, error) {
+func sendStream(w turnWriter, contentType string, stream query.Stream) error {
+	small, begun, err := deliver(w.turn, stream, func() (io.Writer, error) {
 		setHeaders(w, contentType)
 		return w, nil
 	})

@@ -134,9 +134,9 @@ func (s *Server) isOurHost(r *http.Request) bool {
 }
 
 // ready lets concurrent checks share one ping, so that no number of them takes a second connection.
-func (s *Server) ready(w http.ResponseWriter, _ *request) error {
+func (s *Server) ready(_ *request) (any, error) {
 	if s.draining.Err() != nil {
-		return errs.New(errs.Overloaded, "the server is shutting down")
+		return nil, errs.New(errs.Overloaded, "the server is shutting down")
 	}
 	_, err, _ := s.pings.Do("", func() (any, error) {
 		ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
@@ -144,10 +144,9 @@ func (s *Server) ready(w http.ResponseWriter, _ *request) error {
 		return nil, s.store.Ping(ctx)
 	})
 	if err != nil {
-		return errs.New(errs.Overloaded, "the database is not answering")
+		return nil, errs.New(errs.Overloaded, "the database is not answering")
 	}
-	sendText(w, "ok\n")
-	return nil
+	return text("ok\n"), nil
 }
 
 // Metrics returns the handler of /metrics, which asks for no token.

@@ -40,20 +40,21 @@ type socket struct {
 	unanswered sync.WaitGroup
 }
 
-func (s *Server) socket(w http.ResponseWriter, r *request) error {
+func (s *Server) socket(r *request) (any, error) {
 	if r.Header.Get("Upgrade") == "" {
-		return errs.New(httpStatus(http.StatusUpgradeRequired), "POST a JSON-RPC call here, or open a WebSocket")
+		return nil, errs.New(httpStatus(http.StatusUpgradeRequired),
+			"POST a JSON-RPC call here, or open a WebSocket")
 	}
 	if s.draining.Err() != nil || !s.sockets.TryRLock() {
-		return errs.New(errs.Overloaded, "the server is shutting down")
+		return nil, errs.New(errs.Overloaded, "the server is shutting down")
 	}
 	defer s.sockets.RUnlock()
 	// ServeHTTP has checked the origin.
 	options := &websocket.AcceptOptions{Subprotocols: []string{"chap.v1"}, InsecureSkipVerify: true}
 	out := &outbox{}
-	conn, err := websocket.Accept(hijacker{w, out}, r.Request, options)
+	conn, err := websocket.Accept(hijacker{r.w, out}, r.Request, options)
 	if err != nil {
-		return nil //nolint:nilerr // Accept has answered
+		return nil, nil //nolint:nilerr // Accept has answered
 	}
 	defer func() { _ = conn.CloseNow() }()
 	conn.SetReadLimit(4 * maxRawCall)
@@ -71,7 +72,7 @@ func (s *Server) socket(w http.ResponseWriter, r *request) error {
 	}
 	close(k.started)
 	answering.Wait()
-	return nil
+	return nil, nil
 }
 
 // supervise closes the socket when its token ends or the server drains.
