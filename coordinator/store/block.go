@@ -65,15 +65,12 @@ func spans(ctx context.Context, db querier, workspace string, f log.Filter, reve
 // candidateBlocks returns the first seq of each of the next blocks that hold the
 // filter's names. The block that is not yet complete counts as one of them.
 func candidateBlocks(ctx context.Context, db querier, workspace string, f log.Filter, reverse bool,
-) (firsts []int64, _ error) {
+) ([]int64, error) {
 	direction := "ASC"
 	if reverse {
 		direction = "DESC"
 	}
-	err := queryByIndex(ctx, db, func(rows pgx.Rows) error {
-		firsts = append(firsts, 0)
-		return rows.Scan(&firsts[len(firsts)-1])
-	}, fmt.Sprintf(`SELECT first_seq FROM (
+	return collectByIndex(ctx, db, pgx.RowTo[int64], fmt.Sprintf(`SELECT first_seq FROM (
 			(SELECT first_seq FROM blocks b WHERE workspace = $1 AND name = $2 AND first_seq > $4 AND first_seq < $5
 				AND (SELECT true FROM blocks WHERE (workspace, name, first_seq) = ($1, $3, b.first_seq))
 			ORDER BY first_seq %[1]s LIMIT $6)
@@ -82,5 +79,4 @@ func candidateBlocks(ctx context.Context, db querier, workspace string, f log.Fi
 		direction, blockSize),
 		workspace, indexed(cmp.Or(f.From, f.Method)), indexed(cmp.Or(f.Method, f.From)),
 		f.FromSeq-blockSize, f.ToSeq, blocksAtOnce)
-	return firsts, err
 }

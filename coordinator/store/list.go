@@ -89,8 +89,17 @@ var reversed = strings.NewReplacer("> @seq", "< @seq", " ASC", " DESC")
 // List returns the first records of a list that lie past a position. The start is at Seq -1, or in
 // reverse beyond any seq.
 func (s *Store) List(ctx context.Context, workspace string, l List, past Position, limit int) ([]rules.Record, error) {
+	return s.State(ctx, workspace).list(l, past, limit)
+}
+
+// List implements [rules.State].
+func (s State) List(kind string, states []string, limit int) ([]rules.Record, error) {
+	return s.list(List{Kind: kind, Order: ByState, States: states}, Position{Seq: -1}, limit)
+}
+
+func (s State) list(l List, past Position, limit int) ([]rules.Record, error) {
 	args := pgx.NamedArgs{
-		"workspace": workspace, "kind": l.Kind, "states": l.States, "mark": l.Mark,
+		"workspace": s.workspace, "kind": l.Kind, "states": l.States, "mark": l.Mark,
 		"seq": past.Seq, "undated": -1, "limit": limit,
 	}
 	if l.Reader != "" {
@@ -108,7 +117,7 @@ func (s *Store) List(ctx context.Context, workspace string, l List, past Positio
 	if l.Reverse {
 		sql = reversed.Replace(sql)
 	}
-	records, err := collectByIndex(ctx, s.shard(workspace), func(row pgx.CollectableRow) (r rules.Record, _ error) {
+	records, err := collectByIndex(s.ctx, s.db, func(row pgx.CollectableRow) (r rules.Record, _ error) {
 		var id []byte
 		var due pgtype.Timestamptz
 		err := row.Scan(&id, &r.State, &r.Created, &r.Queued, &due, &r.Data)
@@ -119,21 +128,6 @@ func (s *Store) List(ctx context.Context, workspace string, l List, past Positio
 		return nil, fmt.Errorf("listing records: %w", err)
 	}
 	return records, nil
-}
-
-// collectByIndex is [collect] for a query that must walk an index, as in [queryByIndex].
-func collectByIndex[T any](ctx context.Context, db querier, scan pgx.RowToFunc[T], sql string, args ...any,
-) (all []T, _ error) {
-	err := queryByIndex(ctx, db, appendTo(&all, scan), sql, args...)
-	return all, err
-}
-
-func appendTo[T any](all *[]T, scan pgx.RowToFunc[T]) func(pgx.Rows) error {
-	return func(row pgx.Rows) error {
-		item, err := scan(row)
-		*all = append(*all, item)
-		return err
-	}
 }
 
 // OpenReviews counts a workspace's tasks that are under review.

@@ -47,11 +47,8 @@ func (f rowFunc) Scan(into ...any) error { return f(into...) }
 // collect returns the rows of a query.
 func collect[T any](ctx context.Context, db querier, scan pgx.RowToFunc[T], sql string, args ...any) ([]T, error) {
 	var batch pgx.Batch
-	var all []T
-	batch.Queue(sql, args...).Query(func(rows pgx.Rows) (err error) {
-		all, err = pgx.CollectRows(rows, scan)
-		return err
-	})
+	all := []T{}
+	queueQuery(&batch, appendTo(&all, scan), sql, args...)
 	err := db.SendBatch(ctx, &batch).Close()
 	return all, err
 }
@@ -91,4 +88,19 @@ func queueQuery(batch *pgx.Batch, each func(pgx.Rows) error, sql string, args ..
 		}
 		return rows.Err()
 	})
+}
+
+// collectByIndex is [collect] for a query that must walk an index, as in [queryByIndex].
+func collectByIndex[T any](ctx context.Context, db querier, scan pgx.RowToFunc[T], sql string, args ...any,
+) (all []T, _ error) {
+	err := queryByIndex(ctx, db, appendTo(&all, scan), sql, args...)
+	return all, err
+}
+
+func appendTo[T any](all *[]T, scan pgx.RowToFunc[T]) func(pgx.Rows) error {
+	return func(row pgx.Rows) error {
+		item, err := scan(row)
+		*all = append(*all, item)
+		return err
+	}
 }

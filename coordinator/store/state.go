@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/go-json-experiment/json"
 	"github.com/jackc/pgx/v5"
@@ -129,22 +128,3 @@ func (s State) Record(key rules.Key) ([]byte, error) {
 
 // Entry implements [rules.State].
 func (s State) Entry(seq int64) (log.Entry, error) { return entry(s.ctx, s.db, s.workspace, seq) }
-
-// List implements [rules.State].
-func (s State) List(kind string, states []string, limit int) (list []rules.Record, _ error) {
-	err := queryByIndex(s.ctx, s.db, func(row pgx.Rows) error {
-		var id []byte
-		var r rules.Record
-		err := row.Scan(&id, &r.State, &r.Created, &r.Queued, &r.Data)
-		r.Key = rules.Key{Kind: kind, ID: string(id)}
-		list = append(list, r)
-		return err
-	}, `SELECT r.* FROM unnest($3::text[]) AS wanted, LATERAL (
-			SELECT id, state, created, queued, data FROM records
-			WHERE workspace = $1 AND kind = $2 AND state <> '' AND state = wanted ORDER BY created LIMIT $4
-		) r ORDER BY created LIMIT $4`, s.workspace, kind, states, limit)
-	if err != nil {
-		return nil, fmt.Errorf("listing records: %w", err)
-	}
-	return list, nil
-}
