@@ -132,3 +132,15 @@ type KeyView struct {
 type KeySet struct {
 	Keys []jsontext.Value `json:"keys"`
 }
+
+// A Recovery is a loss that has been accepted.
+type Recovery struct {
+	// Seq is that of the entry which logs the loss.
+	Seq int64 `json:"seq"`
+	// Kept is the number of entries that the database had, and Remembered the
+	// number that the log once had, or 0 if that is not known.
+	Kept       int64 `json:"kept"`
+	Remembered int64 `json:"remembered"`
+	// Origin is that of the workspace's checkpoints from now on.
+	Origin string `json:"origin"`
+}

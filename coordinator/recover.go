@@ -13,22 +13,10 @@ import (
 
 const maxReasonBytes = 1024
 
-// A Recovery is a loss that has been accepted.
-type Recovery struct {
-	// Seq is that of the entry which logs the loss.
-	Seq int64 `json:"seq"`
-	// Kept is the number of entries that the database had, and Remembered the
-	// number that the log once had, or 0 if that is not known.
-	Kept       int64 `json:"kept"`
-	Remembered int64 `json:"remembered"`
-	// Origin is that of the workspace's checkpoints from now on.
-	Origin string `json:"origin"`
-}
-
 // Recover accepts that a frozen workspace has lost the end of its log. The entry that says so
 // voids every token, vote and unclaimed approval, and gives the checkpoints a new origin. With
 // force the workspace need not be frozen: the data folder may have gone back with the database.
-func (c *Coordinator) Recover(ctx context.Context, workspace, reason string, force bool) (*Recovery, error) {
+func (c *Coordinator) Recover(ctx context.Context, workspace, reason string, force bool) (*chap.Recovery, error) {
 	if len(reason) > maxReasonBytes {
 		return nil, errs.New(errs.Invalid, "the reason is %d bytes long, and the limit is %d",
 			len(reason), maxReasonBytes)
@@ -65,7 +53,7 @@ func (c *Coordinator) Recover(ctx context.Context, workspace, reason string, for
 	if err != nil {
 		return nil, err
 	}
-	return &Recovery{after.Workspace.RecoveredSeq, before.Size, loss.Size, checkpoint.Origin}, nil
+	return &chap.Recovery{after.Workspace.RecoveredSeq, before.Size, loss.Size, checkpoint.Origin}, nil
 }
 
 // recover applies the one call that a forked log takes.

@@ -3,6 +3,7 @@ package coordinator
 import (
 	"context"
 
+	"github.com/chapd/chapd/chap"
 	"github.com/chapd/chapd/coordinator/notary"
 	"github.com/chapd/chapd/coordinator/rules"
 	"github.com/chapd/chapd/coordinator/store"
@@ -10,9 +11,9 @@ import (
 
 // CreateToken makes a token with the wanted Participant, ReadAll and Expires.
 // With no participant it is an auditor's.
-func (c *Coordinator) CreateToken(ctx context.Context, workspace string, wanted store.Token) (store.Token, error) {
+func (c *Coordinator) CreateToken(ctx context.Context, workspace string, wanted chap.Token) (chap.Token, error) {
 	if err := c.notary.RefuseFrozen(ctx, workspace); err != nil {
-		return store.Token{}, err
+		return chap.Token{}, err
 	}
 	return c.store.IssueToken(ctx, workspace, wanted)
 }
@@ -35,13 +36,13 @@ func (c *Coordinator) renewTokens(ctx context.Context) error {
 
 // RevokeToken ends a token, and logs that: at once on this server, and within
 // [store.TokenFreshness] on others. The error is [store.ErrUnknownToken] if there is none with that id.
-func (c *Coordinator) RevokeToken(ctx context.Context, workspace, id string) (store.Token, error) {
+func (c *Coordinator) RevokeToken(ctx context.Context, workspace, id string) (chap.Token, error) {
 	token, err := c.store.Token(ctx, workspace, id)
 	if err != nil {
-		return store.Token{}, err
+		return chap.Token{}, err
 	}
 	if err := c.notary.RefuseFrozen(ctx, workspace); err != nil {
-		return store.Token{}, err
+		return chap.Token{}, err
 	}
 	h, err := c.store.Head(ctx, workspace)
 	switch {
@@ -56,12 +57,12 @@ func (c *Coordinator) RevokeToken(ctx context.Context, workspace, id string) (st
 		_, _, err = c.notary.Sign(ctx, workspace)
 	}
 	if err != nil {
-		return store.Token{}, err
+		return chap.Token{}, err
 	}
 	return c.store.Token(ctx, workspace, id)
 }
 
-func (c *Coordinator) logRevocation(workspace string, token store.Token) error {
+func (c *Coordinator) logRevocation(workspace string, token chap.Token) error {
 	call, err := rules.RevokeToken(workspace, token.ID, token.Participant)
 	if err != nil {
 		return err

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sourcegraph/jsonrpc2"
 
+	"github.com/chapd/chapd/chap"
 	"github.com/chapd/chapd/coordinator/store"
 	"github.com/chapd/chapd/internal/errs"
 	"github.com/chapd/chapd/internal/rawjson"
@@ -176,7 +177,7 @@ func TestNearlyFullDiskTakesDecisionsAndNoDrafts(t *testing.T) {
 		}
 	}
 	r.result(r.send("shop", ann, "decide.approve", params{"task_id": task}))
-	token, err := r.CreateToken(t.Context(), "shop", store.Token{Participant: agent})
+	token, err := r.CreateToken(t.Context(), "shop", chap.Token{Participant: agent})
 	check(t, err)
 	_, err = r.RevokeToken(t.Context(), "shop", token.ID)
 	check(t, err)

@@ -10,7 +10,6 @@ import (
 
 	"github.com/chapd/chapd/chap"
 	"github.com/chapd/chapd/coordinator/rules"
-	"github.com/chapd/chapd/coordinator/store"
 	"github.com/chapd/chapd/internal/errs"
 	"github.com/chapd/chapd/log"
 )
@@ -79,15 +78,12 @@ func (s *Server) startWorkspace(ctx context.Context, t team) (any, error) {
 		}
 	}
 	tokens := map[string]string{}
-	answer := created{struct {
-		Workspace string            `json:"workspace"`
-		Tokens    map[string]string `json:"tokens"`
-	}{t.Workspace, tokens}}
+	answer := created{chap.NewWorkspace{Workspace: t.Workspace, Tokens: tokens}}
 	if s.auth.Open {
 		return answer, nil
 	}
 	for _, uri := range t.members() {
-		token, err := s.coordinator.CreateToken(ctx, t.Workspace, store.Token{Participant: uri})
+		token, err := s.coordinator.CreateToken(ctx, t.Workspace, chap.Token{Participant: uri})
 		if err != nil {
 			return nil, err
 		}
@@ -125,7 +121,7 @@ func (s *Server) checkUnfinished(ctx context.Context, t team, calls []*rules.Cal
 		return err
 	}
 	last := t.members()[len(t.members())-1]
-	finished := slices.ContainsFunc(issued, func(token store.Token) bool { return token.Participant == last })
+	finished := slices.ContainsFunc(issued, func(token chap.Token) bool { return token.Participant == last })
 	if finished || s.auth.Open {
 		return exists
 	}

@@ -195,6 +195,6 @@ func (s *Server) joinAll(r *request) (any, error) {
 	person, err := s.auth.Check(r.Context(), r.credential)
 	return struct {
 		auth.Caller
-		Pending []auth.Membership `json:"pending"`
+		Pending []chap.Membership `json:"pending"`
 	}{person, pending}, err
 }

@@ -26,7 +26,7 @@ func (s *Server) createToken(r *request) (any, error) {
 	return created{token}, err
 }
 
-func readTokenRequest(r *request) (store.Token, error) {
+func readTokenRequest(r *request) (chap.Token, error) {
 	const shape = `{"participant": URI} or {"auditor": true}, ` +
 		`and optionally "read_all", and "expires" as an RFC 3339 time`
 	var given struct {
@@ -36,7 +36,7 @@ func readTokenRequest(r *request) (store.Token, error) {
 		Expires     *time.Time `json:"expires"`
 	}
 	err := readJSON(r, &given, shape)
-	wanted := store.Token{Participant: given.Participant, ReadAll: given.ReadAll}
+	wanted := chap.Token{Participant: given.Participant, ReadAll: given.ReadAll}
 	switch {
 	case err != nil:
 		return wanted, err
@@ -82,7 +82,7 @@ func (s *Server) checkNewcomer(ctx context.Context, admin auth.Caller, uri strin
 	if err != nil {
 		return err
 	}
-	held := func(t store.Token) bool { return t.Participant == uri && t.Kind != store.KindInvitation }
+	held := func(t chap.Token) bool { return t.Participant == uri && t.Kind != store.KindInvitation }
 	if spoke || slices.ContainsFunc(issued, held) {
 		return errs.New(errs.Forbidden,
 			"%s is not new here: another token needs the admin token, since its maker could speak as %[1]s", uri)

@@ -85,7 +85,7 @@ func (s *Server) inbox(r *request) (any, error) {
 }
 
 // waitingIn returns a workspace's part of an inbox. A frozen one has none.
-func (s *Server) waitingIn(r *request, m auth.Membership, limit, room int,
+func (s *Server) waitingIn(r *request, m chap.Membership, limit, room int,
 ) (reviews []jsontext.Value, more bool, _ error) {
 	member, err := s.auth.Check(r.Context(), r.credential.In(m.Workspace))
 	if errors.Is(err, errs.Conflict) || errors.Is(err, errs.Forbidden) {

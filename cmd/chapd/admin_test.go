@@ -7,7 +7,6 @@ import (
 
 	"github.com/chapd/chapd/chap"
 	"github.com/chapd/chapd/internal/testkit/chapdtest"
-	"github.com/chapd/chapd/rpc/client"
 )
 
 // holding returns another user of the same server, who has nothing but a token.
@@ -28,7 +27,7 @@ func newOperator(t *testing.T) *shellUser {
 func closedShop(t *testing.T) (operator, bot, ann *shellUser) {
 	operator = newOperator(t)
 	printed := operator.expect(0, "", "", "init", "shop", "--admin", "human:ann", "--agent", "agent:bot", "--json")
-	var created client.NewWorkspace
+	var created chap.NewWorkspace
 	if err := json.Unmarshal([]byte(printed.Stdout), &created); err != nil || len(created.Tokens) != 2 {
 		t.Fatalf("init printed %q: %v", printed.Stdout, err)
 	}

@@ -15,9 +15,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/chapd/chapd/chap"
 	"github.com/chapd/chapd/internal/testkit/chapdtest"
 	"github.com/chapd/chapd/internal/testkit/pgtest"
-	"github.com/chapd/chapd/rpc/client"
 )
 
 var shellBlock = regexp.MustCompile("(?s)```sh\n(.*?)```")
@@ -96,7 +96,7 @@ func firstRun(t *testing.T) (user *shellUser, link string) {
 }
 
 // followLink sends what the desk's page behind a first-run link sends.
-func followLink(t *testing.T, link, workspace string) (status int, created client.NewWorkspace) {
+func followLink(t *testing.T, link, workspace string) (status int, created chap.NewWorkspace) {
 	t.Helper()
 	server, code, _ := strings.Cut(link, "/#setup=")
 	form := fmt.Appendf(nil, `{"code":%q,"workspace":%q,"admin":"human:ann","agents":["agent:bot"]}`, code, workspace)

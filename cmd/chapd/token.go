@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/chapd/chapd/chap"
 	"github.com/chapd/chapd/coordinator/store"
-	"github.com/chapd/chapd/rpc/client"
 )
 
 type tokenCommand struct {
@@ -37,7 +37,7 @@ func (c *createTokenCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	wanted := client.Token{Participant: c.Participant, Auditor: c.Auditor, ReadAll: c.ReadAll}
+	wanted := chap.Token{Participant: c.Participant, Auditor: c.Auditor, ReadAll: c.ReadAll}
 	if c.Expires != nil {
 		wanted.Expires = time.Now().Add(*c.Expires)
 	}
@@ -65,12 +65,12 @@ func (c *listTokensCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return printList(list, c.JSON, []string{"ID", "FOR", "CREATED", "STATUS"}, func(token client.Token) []string {
+	return printList(list, c.JSON, []string{"ID", "FOR", "CREATED", "STATUS"}, func(token chap.Token) []string {
 		return []string{token.ID, holderOf(token), token.Created.Format(time.RFC3339), statusOfToken(token)}
 	})
 }
 
-func holderOf(token client.Token) string {
+func holderOf(token chap.Token) string {
 	holder := cmp.Or(token.Participant, "an auditor")
 	if token.Kind != "" {
 		holder += " (" + token.Kind + ")"
@@ -81,7 +81,7 @@ func holderOf(token client.Token) string {
 	return holder
 }
 
-func statusOfToken(token client.Token) string {
+func statusOfToken(token chap.Token) string {
 	switch {
 	case !token.Revoked.IsZero():
 		return "revoked " + token.Revoked.Format(time.RFC3339)

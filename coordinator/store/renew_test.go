@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/chapd/chapd/chap"
 	"github.com/chapd/chapd/internal/testkit/pgtest"
 )
 
@@ -26,12 +27,12 @@ func TestRenewTokens(t *testing.T) {
 		lookups++
 		return nil
 	}
-	var tokens []Token
+	var tokens []chap.Token
 	for i := range fewTokens + 1 {
 		workspace := fmt.Sprint("w", i)
 		must(exec(ctx, s.shard(workspace), `INSERT INTO workspaces (workspace, batch, size, arrived, link, edge, settings)
 			VALUES ($1, 1, 1, now(), '', '', '{}')`, workspace))
-		token, err := s.IssueToken(ctx, workspace, Token{Participant: "agent:bot"})
+		token, err := s.IssueToken(ctx, workspace, chap.Token{Participant: "agent:bot"})
 		must(nil, err)
 		must(s.CheckToken(ctx, token.Secret, guard))
 		tokens = append(tokens, token)

@@ -102,7 +102,7 @@ func SessionToken(secret, workspace string) string {
 
 // GrantSession gives a session its token for a workspace, unless it has had one. It fails if allowed does.
 // No entry is logged from then until the token is stored, so a removal either fails allowed or ends the token.
-func (s *Store) GrantSession(ctx context.Context, secret, workspace string, wanted Token,
+func (s *Store) GrantSession(ctx context.Context, secret, workspace string, wanted chap.Token,
 	allowed func(rules.State) error,
 ) error {
 	wanted.Kind = KindSession
@@ -149,7 +149,7 @@ func (s *Store) whileLogStands(ctx context.Context, workspace string, write func
 
 // IssueInvitation makes a link's token for a participant, and ends any earlier one.
 func (s *Store) IssueInvitation(ctx context.Context, workspace, participant string, expires time.Time,
-) (token Token, _ error) {
+) (token chap.Token, _ error) {
 	defer s.ForgetTokens()
 	err := s.shard(workspace).commit(ctx, func(tx pgx.Tx) error {
 		_, err := tx.Exec(ctx, `UPDATE tokens SET revoked = $4
@@ -158,7 +158,7 @@ func (s *Store) IssueInvitation(ctx context.Context, workspace, participant stri
 		if err != nil {
 			return err
 		}
-		wanted := Token{Participant: participant, Kind: KindInvitation, Expires: expires}
+		wanted := chap.Token{Participant: participant, Kind: KindInvitation, Expires: expires}
 		token, err = insertToken(ctx, tx, workspace, newToken(workspace), wanted)
 		return err
 	})
@@ -167,7 +167,7 @@ func (s *Store) IssueInvitation(ctx context.Context, workspace, participant stri
 
 // RedeemInvitation spends a link, and returns a plain token in its place.
 // Of several calls, all but one get [ErrUnknownToken].
-func (s *Store) RedeemInvitation(ctx context.Context, link Grant) (token Token, _ error) {
+func (s *Store) RedeemInvitation(ctx context.Context, link Grant) (token chap.Token, _ error) {
 	defer s.ForgetTokens()
 	err := s.whileLogStands(ctx, link.Workspace, func(tx pgx.Tx) error {
 		spent, err := exec(ctx, tx, `UPDATE tokens SET revoked = $4
@@ -179,7 +179,7 @@ func (s *Store) RedeemInvitation(ctx context.Context, link Grant) (token Token, 
 		if spent == 0 {
 			return ErrUnknownToken
 		}
-		wanted := Token{Participant: link.Participant}
+		wanted := chap.Token{Participant: link.Participant}
 		token, err = insertToken(ctx, tx, link.Workspace, newToken(link.Workspace), wanted)
 		return err
 	})

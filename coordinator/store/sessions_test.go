@@ -15,7 +15,7 @@ func TestSigningOutDuringAJoinLeavesNoToken(t *testing.T) {
 	t.Parallel()
 	s, ctx := open(t, pgtest.URL(t), Options{}), t.Context()
 	check(t, s.home.execDurably(ctx, `INSERT INTO workspaces VALUES ('shop', 1, 1, now(), '', '', '')`))
-	wanted := Token{Participant: "human:ann", Expires: time.Now().Add(time.Hour)}
+	wanted := chap.Token{Participant: "human:ann", Expires: time.Now().Add(time.Hour)}
 	check(t, s.CreateSession(ctx, "secret", &chap.Identity{}, wanted.Expires))
 	signOut := func(rules.State) error {
 		_, err := s.EndSession(ctx, "secret")

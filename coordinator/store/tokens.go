@@ -30,25 +30,9 @@ const tokenPrefix = "chapd_"
 // ErrUnknownToken is returned for a token that does not exist, has expired or is revoked.
 var ErrUnknownToken = errors.New("no such token is in force")
 
-// A Token is a credential for one workspace: a participant's or an auditor's.
-type Token struct {
-	ID          string `json:"id"`
-	Participant string `json:"participant,omitzero"`
-	Auditor     bool   `json:"auditor,omitzero"`
-	// Kind is empty, [KindSession] or [KindInvitation].
-	Kind string `json:"kind,omitzero"`
-	// ReadAll lets an agent read more than its own tasks.
-	ReadAll bool      `json:"read_all,omitzero"`
-	Created time.Time `json:"created"`
-	Expires time.Time `json:"expires,omitzero"`
-	Revoked time.Time `json:"revoked,omitzero"`
-	// Secret is known only when the token is issued.
-	Secret string `json:"token,omitzero"`
-}
-
 // A Grant is a token in force.
 type Grant struct {
-	Token
+	chap.Token
 	Workspace string
 }
 
@@ -71,7 +55,7 @@ func idOf(hash tokenHash) string { return hex.EncodeToString(hash[:8]) }
 
 const tokenColumns = `id, kind, participant, read_all, created, expires, revoked`
 
-func scanToken(row pgx.Row, more ...any) (t Token, _ error) {
+func scanToken(row pgx.Row, more ...any) (t chap.Token, _ error) {
 	var expires, revoked pgtype.Timestamptz
 	fields := []any{&t.ID, &t.Kind, &t.Participant, &t.ReadAll, &t.Created, &expires, &revoked}
 	err := row.Scan(append(fields, more...)...)
@@ -85,7 +69,7 @@ func scanToken(row pgx.Row, more ...any) (t Token, _ error) {
 
 // IssueToken makes a token with the wanted Participant, ReadAll and Expires. With no
 // participant it is an auditor's, and with no expiry it lasts.
-func (s *Store) IssueToken(ctx context.Context, workspace string, wanted Token) (token Token, _ error) {
+func (s *Store) IssueToken(ctx context.Context, workspace string, wanted chap.Token) (token chap.Token, _ error) {
 	err := s.shard(workspace).commit(ctx, func(tx pgx.Tx) (err error) {
 		token, err = insertToken(ctx, tx, workspace, newToken(workspace), wanted)
 		return err
@@ -100,7 +84,7 @@ func tokenFor(workspace, secret string) string {
 func newToken(workspace string) string { return tokenFor(workspace, rand.Text()+rand.Text()) }
 
 // insertToken returns [ErrUnknownToken] if the secret has been stored before.
-func insertToken(ctx context.Context, tx pgx.Tx, workspace, secret string, wanted Token) (Token, error) {
+func insertToken(ctx context.Context, tx pgx.Tx, workspace, secret string, wanted chap.Token) (chap.Token, error) {
 	token, err := scanToken(tx.QueryRow(ctx, `
 		INSERT INTO tokens (workspace, id, hash, kind, participant, read_all, created, expires)
 		VALUES ($1, $2, $3, $4, $5, $6, now(), $7) ON CONFLICT DO NOTHING RETURNING `+tokenColumns,
@@ -111,15 +95,15 @@ func insertToken(ctx context.Context, tx pgx.Tx, workspace, secret string, wante
 }
 
 // Tokens returns a workspace's tokens, oldest first.
-func (s *Store) Tokens(ctx context.Context, workspace string) ([]Token, error) {
-	return collect(ctx, s.shard(workspace), func(row pgx.CollectableRow) (Token, error) { return scanToken(row) },
+func (s *Store) Tokens(ctx context.Context, workspace string) ([]chap.Token, error) {
+	return collect(ctx, s.shard(workspace), func(row pgx.CollectableRow) (chap.Token, error) { return scanToken(row) },
 		`SELECT `+tokenColumns+` FROM tokens WHERE workspace = $1 ORDER BY created`, workspace)
 }
 
 // Token returns the token with an id, whether or not it is in force.
-func (s *Store) Token(ctx context.Context, workspace, id string) (Token, error) {
+func (s *Store) Token(ctx context.Context, workspace, id string) (chap.Token, error) {
 	if _, err := hex.DecodeString(id); err != nil {
-		return Token{}, ErrUnknownToken
+		return chap.Token{}, ErrUnknownToken
 	}
 	const sql = `SELECT ` + tokenColumns + ` FROM tokens WHERE workspace = $1 AND id = $2`
 	return scanToken(queryRow(ctx, s.shard(workspace), sql, workspace, id))

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/chapd/chapd/chap"
 	"github.com/chapd/chapd/log/jwk"
 	"github.com/chapd/chapd/rpc/client"
 )
@@ -58,7 +59,7 @@ func createTeam(ctx context.Context, admin *client.Client, key *jwk.PrivateKey, 
 	}
 	var members []*client.Client
 	for _, uri := range []string{agent, reviewer} {
-		token, err := admin.CreateToken(ctx, client.Token{Participant: uri})
+		token, err := admin.CreateToken(ctx, chap.Token{Participant: uri})
 		if err != nil {
 			return team{}, err
 		}

@@ -21,6 +21,7 @@ import (
 	"regexp"
 	"time"
 
+	"github.com/chapd/chapd/chap"
 	"github.com/chapd/chapd/coordinator/store/postgres"
 	"github.com/chapd/chapd/internal/rawjson"
 	"github.com/chapd/chapd/internal/testkit/randomcalls"
@@ -107,7 +108,7 @@ func whileServing(ctx context.Context, server *exec.Cmd, use func() error) (err 
 
 func saveToken(ctx context.Context, dir string) error {
 	admin := client.Client{Server: url, Workspace: "shop", Token: adminToken}
-	token, err := admin.CreateToken(ctx, client.Token{Auditor: true})
+	token, err := admin.CreateToken(ctx, chap.Token{Auditor: true})
 	if err != nil {
 		return err
 	}

@@ -30,21 +30,21 @@ type Caller struct {
 	ReadAll bool `json:"read_all,omitzero"`
 
 	// The rest describes a person's session.
-	Name       string       `json:"name,omitzero"`
-	Email      string       `json:"email,omitzero"`
-	Expires    time.Time    `json:"expires,omitzero"`
-	Workspaces []Membership `json:"workspaces,omitzero"`
+	Name       string            `json:"name,omitzero"`
+	Email      string            `json:"email,omitzero"`
+	Expires    time.Time         `json:"expires,omitzero"`
+	Workspaces []chap.Membership `json:"workspaces,omitzero"`
 }
 
 // IsPerson reports whether the caller is a session, in no one workspace. See [Credential.In].
 func (c Caller) IsPerson() bool { return c.Role == rolePerson }
 
 // Memberships returns the workspaces of a session, or that of a token.
-func (c Caller) Memberships() []Membership {
+func (c Caller) Memberships() []chap.Membership {
 	if c.Workspace == "" {
 		return c.Workspaces
 	}
-	return []Membership{{Workspace: c.Workspace, Participant: c.Participant}}
+	return []chap.Membership{{Workspace: c.Workspace, Participant: c.Participant}}
 }
 
 func holderOf(grant store.Grant) Caller {

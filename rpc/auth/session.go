@@ -32,14 +32,6 @@ const (
 var errSignedOut = errs.New(errs.Unauthenticated,
 	"the session has ended: sign in again, at the desk or with chapd login")
 
-// A Membership is a person's name in a workspace.
-type Membership struct {
-	Workspace   string `json:"workspace"`
-	Participant string `json:"participant"`
-	// Needs is set on one that is not in force yet: "key", or "link" for the member's token.
-	Needs string `json:"needs,omitzero"`
-}
-
 func (c Credential) isSession() bool { return strings.HasPrefix(c.secret, sessionPrefix) }
 
 func (a *Authenticator) session(ctx context.Context, given Credential) (store.Session, error) {
@@ -79,7 +71,7 @@ func (a *Authenticator) person(ctx context.Context, given Credential) (Caller, e
 	}
 	person := Caller{
 		Role: rolePerson, ReadAll: true, Name: session.Identity.Name, Email: session.Identity.Email,
-		Expires: session.Expires, Workspaces: []Membership{},
+		Expires: session.Expires, Workspaces: []chap.Membership{},
 	}
 	for _, workspace := range slices.Sorted(slices.Values(session.Workspaces)) {
 		token, err := a.store.Token(ctx, workspace, store.TokenID(store.SessionToken(given.secret, workspace)))
@@ -87,7 +79,7 @@ func (a *Authenticator) person(ctx context.Context, given Credential) (Caller, e
 			return Caller{}, err
 		}
 		if err == nil && token.Revoked.IsZero() {
-			m := Membership{Workspace: workspace, Participant: token.Participant}
+			m := chap.Membership{Workspace: workspace, Participant: token.Participant}
 			person.Workspaces = append(person.Workspaces, m)
 		}
 	}
@@ -140,7 +132,7 @@ func (a *Authenticator) RedeemTerminalCode(ctx context.Context, code, verifier s
 
 // JoinAll brings a session into each further workspace that admits it, and returns
 // those that need more from the person. One that fails does not hold up the others.
-func (a *Authenticator) JoinAll(ctx context.Context, given Credential) (pending []Membership, _ error) {
+func (a *Authenticator) JoinAll(ctx context.Context, given Credential) (pending []chap.Membership, _ error) {
 	session, err := a.session(ctx, given)
 	if err != nil {
 		return nil, err
@@ -164,9 +156,9 @@ func (a *Authenticator) JoinAll(ctx context.Context, given Credential) (pending 
 }
 
 func (a *Authenticator) joinIfAdmitted(ctx context.Context, given Credential, session store.Session,
-) (Membership, error) {
+) (chap.Membership, error) {
 	standing, err := a.standing(ctx, given.workspace, &session.Identity)
-	m := Membership{Workspace: given.workspace, Participant: standing.URI}
+	m := chap.Membership{Workspace: given.workspace, Participant: standing.URI}
 	switch {
 	case err != nil:
 	case standing.NeedsKey:
@@ -239,7 +231,7 @@ func (a *Authenticator) join(ctx context.Context, given Credential, session stor
 	if err := a.followGroups(ctx, workspace, uri, session); err != nil {
 		return err
 	}
-	wanted := store.Token{Participant: uri, Expires: session.Expires}
+	wanted := chap.Token{Participant: uri, Expires: session.Expires}
 	return a.store.GrantSession(ctx, given.secret, workspace, wanted, func(state rules.State) error {
 		bound, err := rules.IsBound(state, uri, id)
 		if err == nil && !bound {

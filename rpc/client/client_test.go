@@ -151,7 +151,7 @@ func TestTokens(t *testing.T) {
 	ctx, server := t.Context(), chapdtest.Serve(t, "--auth", "token")
 	admin := server.Client("shop", "")
 	check(t, admin.Call(ctx, "workspace.create", nil, nil))
-	token, err := admin.CreateToken(ctx, client.Token{Participant: "agent:bot"})
+	token, err := admin.CreateToken(ctx, chap.Token{Participant: "agent:bot"})
 	check(t, err)
 	bot := joined(t, &client.Client{Server: server.URL, Workspace: "shop", As: "agent:bot",
 		Token: token.Secret + "\r\n"})

@@ -5,23 +5,16 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/chapd/chapd/chap"
 	"github.com/chapd/chapd/log/jwk"
 )
 
 // A Session is a person's sign-in.
 type Session struct {
-	Expires    time.Time    `json:"expires"`
-	Workspaces []Membership `json:"workspaces"`
+	Expires    time.Time         `json:"expires"`
+	Workspaces []chap.Membership `json:"workspaces"`
 	// Pending is set by [Client.JoinAdmitted].
-	Pending []Membership `json:"pending,omitzero"`
-}
-
-// A Membership is a person's name in a workspace.
-type Membership struct {
-	Workspace   string `json:"workspace"`
-	Participant string `json:"participant"`
-	// Needs is set on one that is not in force yet: "key", or "link" for the member's token.
-	Needs string `json:"needs,omitzero"`
+	Pending []chap.Membership `json:"pending,omitzero"`
 }
 
 // LoginURL returns where a browser signs in, or "" if the server has no OpenID provider.
@@ -44,7 +37,7 @@ func (c *Client) AcceptInvitation(ctx context.Context, code string) (string, err
 }
 
 func (c *Client) obtainToken(ctx context.Context, path string, request any) (string, error) {
-	token, err := exchange[Token](ctx, c, http.MethodPost, path, request)
+	token, err := exchange[chap.Token](ctx, c, http.MethodPost, path, request)
 	if err != nil {
 		return "", err
 	}

@@ -4,35 +4,20 @@ import (
 	"context"
 	"net/http"
 	"net/url"
-	"time"
-)
 
-// A Token is a credential for one workspace: a participant's or an auditor's.
-type Token struct {
-	ID          string `json:"id,omitzero"`
-	Participant string `json:"participant,omitzero"`
-	Auditor     bool   `json:"auditor,omitzero"`
-	// Kind is empty, "session" for a sign-in, or "invitation" for a link.
-	Kind string `json:"kind,omitzero"`
-	// ReadAll lets an agent read the whole workspace, and not its own tasks alone.
-	ReadAll bool      `json:"read_all,omitzero"`
-	Created time.Time `json:"created,omitzero"`
-	Expires time.Time `json:"expires,omitzero"`
-	Revoked time.Time `json:"revoked,omitzero"`
-	// Secret is what goes in [Client.Token]. Only [Client.CreateToken] returns it.
-	Secret string `json:"token,omitzero"`
-}
+	"github.com/chapd/chapd/chap"
+)
 
 // CreateToken makes a token with the given Participant or Auditor, ReadAll and Expires.
 // Like the other token methods, it needs the admin token.
-func (c *Client) CreateToken(ctx context.Context, t Token) (*Token, error) {
-	return fetch[Token](ctx, c, http.MethodPost, "/tokens", t)
+func (c *Client) CreateToken(ctx context.Context, t chap.Token) (*chap.Token, error) {
+	return fetch[chap.Token](ctx, c, http.MethodPost, "/tokens", t)
 }
 
 // Tokens lists the workspace's tokens, oldest first.
-func (c *Client) Tokens(ctx context.Context) ([]Token, error) {
+func (c *Client) Tokens(ctx context.Context) ([]chap.Token, error) {
 	list, err := fetch[struct {
-		Tokens []Token `json:"tokens"`
+		Tokens []chap.Token `json:"tokens"`
 	}](ctx, c, http.MethodGet, "/tokens", nil)
 	if err != nil {
 		return nil, err
@@ -41,8 +26,8 @@ func (c *Client) Tokens(ctx context.Context) ([]Token, error) {
 }
 
 // RevokeToken ends a token, on every server within seconds.
-func (c *Client) RevokeToken(ctx context.Context, id string) (*Token, error) {
-	return fetch[Token](ctx, c, http.MethodDelete, "/tokens/"+url.PathEscape(id), nil)
+func (c *Client) RevokeToken(ctx context.Context, id string) (*chap.Token, error) {
+	return fetch[chap.Token](ctx, c, http.MethodDelete, "/tokens/"+url.PathEscape(id), nil)
 }
 
 // An Identity is whom the server takes a caller for.

@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+
+	"github.com/chapd/chapd/chap"
 )
 
 // A Team is who starts a workspace, by their URIs.
@@ -15,17 +17,10 @@ type Team struct {
 	Reviewers []string `json:"reviewers,omitempty"`
 }
 
-// A NewWorkspace holds the token of each of its members, by URI. A server
-// without tokens gives none.
-type NewWorkspace struct {
-	Workspace string            `json:"workspace"`
-	Tokens    map[string]string `json:"tokens"`
-}
-
 // Init starts the client's workspace, closed to all but the team. It needs the
 // admin token.
-func (c *Client) Init(ctx context.Context, team Team) (*NewWorkspace, error) {
-	return exchange[NewWorkspace](ctx, c, http.MethodPost, "/workspaces", struct {
+func (c *Client) Init(ctx context.Context, team Team) (*chap.NewWorkspace, error) {
+	return exchange[chap.NewWorkspace](ctx, c, http.MethodPost, "/workspaces", struct {
 		Workspace string `json:"workspace"`
 		Team
 	}{c.Workspace, team})
@@ -47,7 +42,7 @@ func (c *Client) Invite(ctx context.Context, uri, role string) (*Client, error) 
 	if c.Token == "" {
 		return invited, nil
 	}
-	token, err := c.CreateToken(ctx, Token{Participant: uri})
+	token, err := c.CreateToken(ctx, chap.Token{Participant: uri})
 	if err != nil {
 		return nil, fmt.Errorf("%s is invited, but has no token: %w", uri, err)
 	}
@@ -55,22 +50,10 @@ func (c *Client) Invite(ctx context.Context, uri, role string) (*Client, error) 
 	return invited, nil
 }
 
-// A Recovery is a loss that has been accepted.
-type Recovery struct {
-	// Seq is that of the entry which logs the loss.
-	Seq int64 `json:"seq"`
-	// Kept is the number of entries that the database had, and Remembered the
-	// number that the log once had, or 0 if that is not known.
-	Kept       int64 `json:"kept"`
-	Remembered int64 `json:"remembered"`
-	// Origin is that of the workspace's checkpoints from now on.
-	Origin string `json:"origin"`
-}
-
 // Recover accepts that a restore took the end of the workspace's log, which voids its tokens,
 // votes and unclaimed approvals. It needs the admin token, and force unless the workspace is frozen.
-func (c *Client) Recover(ctx context.Context, reason string, force bool) (*Recovery, error) {
-	return fetch[Recovery](ctx, c, http.MethodPost, "/recover", map[string]any{"reason": reason, "force": force})
+func (c *Client) Recover(ctx context.Context, reason string, force bool) (*chap.Recovery, error) {
+	return fetch[chap.Recovery](ctx, c, http.MethodPost, "/recover", map[string]any{"reason": reason, "force": force})
 }
 
 // WorkspaceLink returns the address of the workspace at the review desk.

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/chapd/chapd/chap"
 	"github.com/chapd/chapd/internal/testkit/chapdtest"
-	"github.com/chapd/chapd/rpc/client"
 )
 
 func TestANewcomerJoins(t *testing.T) {
@@ -39,9 +39,9 @@ func TestTokens(t *testing.T) {
 	s := newShop(t)
 	s.join(ann)
 	task := s.titled("One", "Two")[0]
-	reviewer, err := s.as("").CreateToken(t.Context(), client.Token{Participant: ann})
+	reviewer, err := s.as("").CreateToken(t.Context(), chap.Token{Participant: ann})
 	check(t, err)
-	auditor, err := s.as("").CreateToken(t.Context(), client.Token{Auditor: true})
+	auditor, err := s.as("").CreateToken(t.Context(), chap.Token{Auditor: true})
 	check(t, err)
 	address := s.proxy(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 		others := r.Header.Clone()

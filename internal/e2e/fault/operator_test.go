@@ -10,11 +10,11 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/chapd/chapd/chap"
 	"github.com/chapd/chapd/internal/testkit/chapdtest"
 	"github.com/chapd/chapd/internal/testkit/fixture"
 	"github.com/chapd/chapd/internal/testkit/pgtest"
 	"github.com/chapd/chapd/internal/testkit/witnesstest"
-	"github.com/chapd/chapd/rpc/client"
 )
 
 func TestServerWarnsOfSettingsThatLoseCalls(t *testing.T) {
@@ -104,7 +104,7 @@ func TestDocumentedRoleServesButCannotRewrite(t *testing.T) {
 	receive(t, "a webhook", hooked)
 
 	guarded := chapdtest.ServeOn(t, r.url, "--auth", "token").Client(string(caught.w), "")
-	token, err := guarded.CreateToken(t.Context(), client.Token{Participant: ann})
+	token, err := guarded.CreateToken(t.Context(), chap.Token{Participant: ann})
 	check(t, err)
 	_, err = guarded.RevokeToken(t.Context(), token.ID)
 	check(t, err)

@@ -131,7 +131,7 @@ func TestRestoreDoesNotBringATokenBack(t *testing.T) {
 	if _, err := leaver.Describe(t.Context()); !client.HasStatus(err, http.StatusConflict) {
 		t.Errorf("in the frozen workspace, the token got %v", err)
 	}
-	_, err = admin.CreateToken(t.Context(), client.Token{Participant: ann})
+	_, err = admin.CreateToken(t.Context(), chap.Token{Participant: ann})
 	if !client.HasStatus(err, http.StatusConflict) {
 		t.Errorf("in the frozen workspace, making a token got %v", err)
 	}
@@ -150,7 +150,7 @@ func TestRestoreDoesNotBringAnArchivesTokenBack(t *testing.T) {
 	s := chapdtest.ServeOn(t, r.url, "--auth", "token")
 	admin := s.Client("archive", "")
 	check(t, errorOf(admin.Import(t.Context(), strings.NewReader(export))))
-	token, err := admin.CreateToken(t.Context(), client.Token{Auditor: true})
+	token, err := admin.CreateToken(t.Context(), chap.Token{Auditor: true})
 	check(t, err)
 	restored := r.backUp()
 	check(t, errorOf(admin.RevokeToken(t.Context(), token.ID)))

@@ -4,9 +4,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/chapd/chapd/chap"
 	"github.com/chapd/chapd/internal/testkit/chapdtest"
 	"github.com/chapd/chapd/internal/testkit/pgtest"
-	"github.com/chapd/chapd/rpc/client"
 )
 
 // Under client_min_messages=error, PostgreSQL says nothing at all of a cancelled wait.
@@ -27,9 +27,9 @@ func TestNoWriteIsAcknowledgedWithoutTheStandby(t *testing.T) {
 	ctx, admin, archive, worker := t.Context(), s.Client("shop", ""), s.Client("archive", ""), s.Client("shop", agent)
 	_, err := archive.Import(ctx, export("archive"))
 	check(t, err)
-	token, err := admin.CreateToken(ctx, client.Token{Participant: bea})
+	token, err := admin.CreateToken(ctx, chap.Token{Participant: bea})
 	check(t, err)
-	auditor, err := archive.CreateToken(ctx, client.Token{Auditor: true})
+	auditor, err := archive.CreateToken(ctx, chap.Token{Auditor: true})
 	check(t, err)
 	another := export("another")
 
@@ -50,7 +50,7 @@ func TestNoWriteIsAcknowledgedWithoutTheStandby(t *testing.T) {
 	standby.Crash()
 	mustNotAcknowledge("an import", func() error { return errorOf(s.Client("another", "").Import(ctx, another)) })
 	mustNotAcknowledge("a new token", func() error {
-		return errorOf(admin.CreateToken(ctx, client.Token{Auditor: true}))
+		return errorOf(admin.CreateToken(ctx, chap.Token{Auditor: true}))
 	})
 	mustNotAcknowledge("an archive's revocation", func() error { return errorOf(archive.RevokeToken(ctx, auditor.ID)) })
 	call := mustNotAcknowledge("a call", func() error {

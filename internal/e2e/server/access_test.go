@@ -39,7 +39,7 @@ func withToken(c *client.Client, token string) *client.Client {
 
 func newAuditor(t *testing.T, s *chapdtest.Server, workspace string) *client.Client {
 	admin := s.Client(workspace, "")
-	return withToken(admin, succeed(admin.CreateToken(t.Context(), client.Token{Auditor: true}))(t).Secret)
+	return withToken(admin, succeed(admin.CreateToken(t.Context(), chap.Token{Auditor: true}))(t).Secret)
 }
 
 func wantStatus(t *testing.T, c *client.Client, status int, routes ...string) {
@@ -290,7 +290,7 @@ func TestLongAnswerEndsWithItsToken(t *testing.T) {
 	}
 	const read = `{"jsonrpc":"2.0","id":1,"method":"audit.read","params":{"workspace":"w"}}`
 	for route, body := range map[string]string{"GET W/audit": "", "POST /chap": read} {
-		token := succeed(admin.CreateToken(t.Context(), client.Token{Auditor: true}))(t)
+		token := succeed(admin.CreateToken(t.Context(), chap.Token{Auditor: true}))(t)
 		response, err := open(t, withToken(admin, token.Secret), route, body)
 		check(t, err)
 		defer response.Body.Close()

@@ -121,7 +121,7 @@ func TestAgentReadsOnlyItsOwnTasks(t *testing.T) {
 	})
 
 	t.Run("a token that reads all", func(t *testing.T) {
-		token := succeed(admin.CreateToken(t.Context(), client.Token{Participant: agentB, ReadAll: true}))(t)
+		token := succeed(admin.CreateToken(t.Context(), chap.Token{Participant: agentB, ReadAll: true}))(t)
 		reader := withToken(b, token.Secret)
 		wantStatus(t, reader, http.StatusOK, readRoutes...)
 		wantParts(t, get(t, reader, "W/audit"), secrets...)

@@ -219,7 +219,7 @@ func (c company) testAdmission(t *testing.T) {
 	late := c.signIn(t, "f@x.test?unverified&sub=f-1")
 	check(t, call(t, operator, "workspace.invite", `{"uri":"human:fay","type":"human","oidc_sub":"f-1"}`))
 	joined := succeed(late.client("", "").JoinAdmitted(t.Context(), ""))(t).Workspaces
-	if !slices.Equal(joined, []client.Membership{{Workspace: "admit", Participant: "human:fay"}}) {
+	if !slices.Equal(joined, []chap.Membership{{Workspace: "admit", Participant: "human:fay"}}) {
 		t.Errorf("the invited subject is in %v", joined)
 	}
 }
@@ -238,7 +238,7 @@ func (c company) testBinding(t *testing.T) {
 	if len(session.Workspaces) != 0 || len(session.Pending) != 1 || session.Pending[0].Needs != "link" {
 		t.Fatalf("an existing member's address gave %+v", session)
 	}
-	brief := client.Token{Participant: "human:boss@bind.test", Expires: time.Now().Add(time.Hour)}
+	brief := chap.Token{Participant: "human:boss@bind.test", Expires: time.Now().Add(time.Hour)}
 	for _, token := range []string{"", chapdtest.AdminToken, succeed(operator.CreateToken(t.Context(), brief))(t).Secret} {
 		wantHTTP(t, errorOf(boss.client("", "").LinkToken(t.Context(), token)), http.StatusForbidden)
 	}
@@ -456,10 +456,10 @@ func (c company) testStepUpOnRoutes(t *testing.T) {
 	ann := c.signIn(t, "ann@routes.test").client("routes", "human:ann@routes.test")
 	check(t, call(t, ann, "workspace.invite", `{"uri":"agent:new","type":"agent"}`))
 	invitePerson(t, ann, "human:new")
-	other := succeed(operator.CreateToken(t.Context(), client.Token{Participant: "agent:other"}))(t)
+	other := succeed(operator.CreateToken(t.Context(), chap.Token{Participant: "agent:other"}))(t)
 	changes := func() []error {
 		return []error{
-			errorOf(ann.CreateToken(t.Context(), client.Token{Participant: "agent:new"})),
+			errorOf(ann.CreateToken(t.Context(), chap.Token{Participant: "agent:new"})),
 			errorOf(ann.RevokeToken(t.Context(), other.ID)),
 			errorOf(ann.DiscardNotices(t.Context(), chap.NoticeSelection{})),
 		}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/coder/websocket"
 
+	"github.com/chapd/chapd/chap"
 	"github.com/chapd/chapd/internal/testkit/chapdtest"
 	"github.com/chapd/chapd/rpc/client"
 )
@@ -65,7 +66,7 @@ func TestTokens(t *testing.T) {
 
 	t.Run("revocation reaches every server and every open request", func(t *testing.T) {
 		t.Parallel()
-		token := succeed(admin.CreateToken(t.Context(), client.Token{Participant: agent.As}))(t)
+		token := succeed(admin.CreateToken(t.Context(), chap.Token{Participant: agent.As}))(t)
 		here := withToken(agent, token.Secret)
 		there := through(second, here)
 		endedHere, endedThere := holdOpen(t, here, task), holdOpen(t, there, task)
@@ -79,7 +80,7 @@ func TestTokens(t *testing.T) {
 
 	t.Run("so does expiry", func(t *testing.T) {
 		t.Parallel()
-		token := succeed(admin.CreateToken(t.Context(), client.Token{Auditor: true, Expires: time.Now().Add(time.Hour)}))(t)
+		token := succeed(admin.CreateToken(t.Context(), chap.Token{Auditor: true, Expires: time.Now().Add(time.Hour)}))(t)
 		c := through(second, withToken(admin, token.Secret))
 		ended := holdOpen(t, c, task)
 		sql(t, first, fmt.Sprintf(`UPDATE tokens SET expires = now() + interval '3 seconds' WHERE id = '%s'`, token.ID))
@@ -131,7 +132,7 @@ func TestTokens(t *testing.T) {
 		}
 		ann := strings.TrimSuffix(token(0, "chapd_", "create", "--participant", "human:ann"), "\n")
 		wantRun(t, 0, `"as": "human:ann"`, "call", "participant.join", "--server", second.URL, "--token", ann)
-		auditor := decode[client.Token](t, token(0, `"auditor":true`, "create", "--auditor", "--expires", "1h", "--json"))
+		auditor := decode[chap.Token](t, token(0, `"auditor":true`, "create", "--auditor", "--expires", "1h", "--json"))
 		token(0, "in force until "+auditor.Expires.Format(time.RFC3339), "list")
 		token(0, "which was for an auditor", "revoke", auditor.ID)
 		token(0, "revoked 2", "list")
@@ -166,7 +167,7 @@ func TestGeneratedAdminTokenLastsAndIsNeverLogged(t *testing.T) {
 		t.Errorf("the file has mode %v, and the log should name it", mode)
 	}
 	check(t, call(t, admin, "workspace.create", `{}`))
-	auditor := withToken(admin, succeed(admin.CreateToken(t.Context(), client.Token{Auditor: true}))(t).Secret)
+	auditor := withToken(admin, succeed(admin.CreateToken(t.Context(), chap.Token{Auditor: true}))(t).Secret)
 	s.Stop()
 	s.Start()
 	wantStatus(t, admin, http.StatusOK, "GET W/tokens")

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/chapd/chapd/chap"
 	"github.com/chapd/chapd/internal/testkit/pgtest"
 	"github.com/chapd/chapd/rpc/client"
 )
@@ -167,7 +168,7 @@ func (s *Server) Client(workspace, uri string) *client.Client {
 		return c
 	}
 	if c.Token = AdminToken; uri != "" {
-		token, err := c.CreateToken(s.t.Context(), client.Token{Participant: uri})
+		token, err := c.CreateToken(s.t.Context(), chap.Token{Participant: uri})
 		if err != nil {
 			s.t.Fatal(err)
 		}
