@@ -16,6 +16,8 @@ const (
 
 	maxGroups    = 1000
 	maxGroupSize = 1000
+	// maxGroupBytes bounds the members' names in all groups together, which every descriptor lists.
+	maxGroupBytes = 4 << 20
 )
 
 // A group is a named set of participants, who need not have joined. One with no
@@ -170,6 +172,9 @@ func setGroup(s *step, p *setGroupParams) (any, error) {
 	if s.ws.Groups > maxGroups {
 		return nil, invalid("the workspace has %d groups, which is the limit", maxGroups)
 	}
+	if s.ws.GroupBytes > maxGroupBytes {
+		return nil, invalid("the members' names in all groups would pass %d MiB, which is the limit", maxGroupBytes>>20)
+	}
 	return fields{"group": g.URI, "size": g.Size}, nil
 }
 
@@ -201,6 +206,7 @@ func (s *step) resize(g *group, members []string) {
 	case g.Size > 0 && len(members) == 0:
 		s.ws.Groups--
 	}
+	s.ws.GroupBytes += len(strings.Join(members, "")) - len(strings.Join(g.Members, ""))
 	g.Size, g.Members = len(members), members
 	s.save(g)
 }

@@ -1,6 +1,31 @@
 package rules_test
 
-import "testing"
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/chapd/chapd/coordinator/rules"
+)
+
+func TestGroupsTogetherHaveALimit(t *testing.T) {
+	var members []string
+	for i := range 1000 {
+		members = append(members, fmt.Sprintf(`"human:%0244d"`, i))
+	}
+	fill := func(group int) string {
+		return fmt.Sprintf(`OP workspace.set_group group:"g%d", members:[%s]`, group, strings.Join(members, ","))
+	}
+	w := newWorld(t)
+	w.head.Workspace.Rules = rules.Version
+	w.play(team(""))
+	for group := range 16 {
+		w.play(fill(group))
+	}
+	w.play(fill(16) + " -> -32602 4 MiB")
+	w.play(`OP workspace.set_group group:"g0", members:[]`)
+	w.play(fill(16) + " -> size:1000")
+}
 
 func TestGroups(t *testing.T) {
 	const asked = plainTask + `A review.request task_id:$task, artefact:$draft, to:"group:finance", rule:"quorum:2"` + "\n"

@@ -98,6 +98,7 @@ type Workspace struct {
 	RecoveredAt int64     `json:"recovered_at,omitzero"`
 	PausedBy    string    `json:"paused_by,omitzero"`
 	Groups      int64     `json:"groups,omitzero"`
+	GroupBytes  int       `json:"group_bytes,omitzero"`
 	Policy      PolicyRef `json:"policy,omitzero"`
 	Absences    int64     `json:"absences,omitzero"`
 	// Erasable is set if content is sealed, as it has been since the entry after ErasableSeq.
