@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -29,13 +30,16 @@ var statuses = map[error]int{
 	errs.Overloaded:      http.StatusServiceUnavailable,
 }
 
+var refusalStatuses = map[int64]int{
+	jsonrpc2.CodeInternalError: http.StatusServiceUnavailable,
+	chap.CodeStepUp:            http.StatusForbidden,
+}
+
 // statusOf says what a client may know of an error, and logs what it may not.
 func statusOf(ctx context.Context, err error) (status int, message string) {
 	// A route that writes to the log may be refused as a call is.
-	if refusal, ok := errors.AsType[*jsonrpc2.Error](err); ok && refusal.Code == jsonrpc2.CodeInternalError {
-		return http.StatusServiceUnavailable, refusal.Message
-	} else if ok {
-		return http.StatusConflict, refusal.Message
+	if refusal, ok := errors.AsType[*jsonrpc2.Error](err); ok {
+		return cmp.Or(refusalStatuses[refusal.Code], http.StatusConflict), refusal.Message
 	}
 	if status, ok := errors.AsType[httpStatus](err); ok {
 		return int(status), err.Error()

@@ -240,7 +240,7 @@ func (s *Server) checkAdmin(r *request, refusal string) error {
 		return err
 	}
 	state := s.store.State(r.Context(), r.workspace)
-	return reclass(errs.Forbidden, rules.CheckStepUp(state, head.Head, r.caller.Participant, time.Now()))
+	return rules.CheckStepUp(state, head.Head, r.caller.Participant, time.Now())
 }
 
 func whoAmI(r *request) (any, error) { return r.caller, nil }

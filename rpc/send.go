@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/chapd/chapd/chap"
 	"github.com/chapd/chapd/coordinator/query"
 	"github.com/chapd/chapd/internal/rawjson"
 	"github.com/chapd/chapd/rpc/auth"
@@ -35,7 +36,11 @@ func sendError(w http.ResponseWriter, r *http.Request, err error) {
 		send(w, http.StatusOK, typeEvents, fmt.Appendf(nil, ": %d %q\n%s", status, message, retryField))
 		return
 	}
-	send(w, status, typeJSON, fmt.Appendf(nil, "{\"error\":%s}\n", rawjson.Quote(message)))
+	body := fmt.Appendf(nil, `{"error":%s`, rawjson.Quote(message))
+	if codeOf(err) == chap.CodeStepUp { // so that a client can offer to sign in again
+		body = fmt.Appendf(body, `,"code":%d`, chap.CodeStepUp)
+	}
+	send(w, status, typeJSON, append(body, "}\n"...))
 }
 
 func setRetryAfter(w http.ResponseWriter, err error) {

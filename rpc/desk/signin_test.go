@@ -80,6 +80,13 @@ func TestSigningInWithAProvider(t *testing.T) {
 
 	// Her sign-in is too old for a privileged call.
 	b.visit(address + "/#/w/depot/log")
+	b.see(".listing")
+	const makeToken = `import("/desk/http.js").then(({post}) => post("workspaces/depot/tokens", {auditor: true}))`
+	if status := evaluate[int](b, makeToken+`.then(() => 201, ({status}) => status)`); status != 403 {
+		t.Errorf("making a token got the status %d", status)
+	}
+	b.see("dialog", "needs a recent sign-in")
+	b.reload()
 	b.account("Signing keys")
 	b.click("dialog button", "Use a key that this browser keeps")
 	b.signInAs("ann@example.org")

@@ -83,7 +83,8 @@ export async function request(path, options = {}) {
   if (late.signal.aborted) throw new Failure("The server is not answering.", 408);
   if (!response) throw new Failure("The server cannot be reached. Check your connection, and that chapd runs.", 0);
   if (response.ok) return response;
-  const { error } = await response.json().catch(() => ({}));
+  const { error, code } = await response.json().catch(() => ({}));
+  if (code === STEP_UP) dispatchEvent(new Event("step-up"));
   if (response.status === 401) dispatchEvent(new Event("unauthorised"));
   throw new Failure(error?.message ?? error ?? `The server answered with status ${response.status}.`, response.status);
 }
