@@ -36,7 +36,7 @@ var (
 	lapsingRefund = draft{agent: refundBot, kind: "refund", dueIn: 2 * time.Second,
 		input: refund(106).input, content: refund(106).content}
 
-	priceChange = draft{agent: pricingBot, kind: "tool_call", dueIn: 4 * time.Hour,
+	priceChange = draft{agent: pricingBot, kind: "set_discount", dueIn: 4 * time.Hour,
 		input: `{"reason": "Winter sale, agreed in ticket T-20388"}`,
 		content: `{"tool": "set_discount", "arguments": {
 		"collection": "kitchen", "rate": {"$number": "0.175"}, "campaign_id": {"$number": "9007199254740993"},

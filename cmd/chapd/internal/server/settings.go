@@ -33,13 +33,13 @@ type Settings struct {
 	DatabaseTimeout time.Duration `default:"5s" placeholder:"5s" help:"How long a call waits for a database that is down. The other limits on waiting for it are multiples of this."`
 	Shards          int           `placeholder:"N" help:"Spread workspaces over this many PostgreSQL schemas, which Citus distributes over its workers. It is fixed at the first start (default: 1)."`
 	DataDir         string        `placeholder:"DIR" help:"Holds the signing key, each workspace's last head and checkpoint, the admin token and the private PostgreSQL (default: ~/.local/share/chapd)."`
-	DiskReserve     uint32        `default:"256" placeholder:"256" help:"With fewer MiB than this free in the data folder, take only decisions and revocations."`
+	DiskReserve     uint32        `default:"256" placeholder:"256" help:"With fewer MiB than this free in the data folder, refuse new work, and keep taking decisions and revocations."`
 	PublicURL       string        `placeholder:"URL" help:"Where others reach this server. It goes into TRACE references, and the server answers to its host."`
 	AllowHost       []string      `placeholder:"NAME" help:"Also answer to this host name, such as the server's within a private network. May be repeated."`
 	Auth            string        `enum:"none,token" default:"token" placeholder:"none|token" help:"Whether requests need a token. With none, whoever reaches the server can read every log and speak as anyone."`
 	AdminToken      string        `placeholder:"TOKEN" help:"The admin token (default: one made in the data folder)."`
-	RateLimit       int           `default:"10000" placeholder:"N" help:"Requests a second that one token may make on this server; 0 for no limit."`
-	DailyLimit      int64         `default:"1000" placeholder:"MB" help:"Megabytes that one agent may store through this server in a day; 0 for no limit."`
+	RateLimit       int           `default:"50000" placeholder:"N" help:"Requests a second that one token may make on this server; 0 for no limit."`
+	DailyLimit      int64         `default:"1000" placeholder:"MB" help:"Megabytes that one agent may store in a day; 0 for no limit."`
 	MetricsListen   string        `placeholder:"ADDRESS" help:"Also serve /metrics here, with no token."`
 	TLSCert         string        `name:"tls-cert" placeholder:"FILE" help:"Serve HTTPS with this PEM certificate chain."`
 	TLSKey          string        `name:"tls-key" placeholder:"FILE" help:"The certificate's PEM private key."`
