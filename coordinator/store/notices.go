@@ -19,9 +19,16 @@ import (
 // AddDestination starts a new destination at the heads of the logs, so that it is not told of the past.
 func (s *Store) AddDestination(ctx context.Context, id string) error {
 	for _, db := range s.shards {
-		err := db.execDurably(ctx, `WITH added AS (INSERT INTO webhooks VALUES ($1) ON CONFLICT DO NOTHING RETURNING id)
-			INSERT INTO webhook_cursors (workspace, webhook, next_seq)
-			SELECT workspace, id, size FROM added, workspaces`, id)
+		// Citus refuses the two statements as one.
+		err := db.commit(ctx, func(tx pgx.Tx) error {
+			added, err := exec(ctx, tx, `INSERT INTO webhooks VALUES ($1) ON CONFLICT DO NOTHING`, id)
+			if err != nil || added == 0 {
+				return err
+			}
+			_, err = exec(ctx, tx, `INSERT INTO webhook_cursors (workspace, webhook, next_seq)
+				SELECT workspace, $1, size FROM workspaces`, id)
+			return err
+		})
 		if err != nil {
 			return err
 		}

@@ -27,8 +27,14 @@ func Logs(ctx context.Context, s *store.Store, behind func(context.Context) ([]s
 		cursors, err := behind(limited) // if a shard is down, those of the others
 		cancel()
 		more, failure = false, cmp.Or(failure, err)
+		down := map[int]bool{} // each of such a shard's workspaces would take as long to fail
 		for _, c := range cursors {
+			shard := s.ShardOf(c.Workspace)
+			if down[shard] {
+				continue
+			}
 			next, err := turn(ctx, c)
+			down[shard] = store.Unreachable(err)
 			if ctx.Err() != nil {
 				return ctx.Err()
 			}
