@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"sync/atomic"
+	"time"
 
 	"github.com/coder/websocket"
 	"github.com/go-json-experiment/json"
@@ -21,7 +23,11 @@ import (
 type Conn struct {
 	client *Client
 	rpc    *jsonrpc2.Conn
+	frames *frames
 }
+
+// writeLimit is how long sending one call may take, before the connection is given up.
+const writeLimit = time.Minute
 
 // Dial opens a WebSocket to the server.
 func (c *Client) Dial(ctx context.Context) (*Conn, error) {
@@ -35,10 +41,11 @@ func (c *Client) Dial(ctx context.Context) (*Conn, error) {
 		return nil, &unreachableError{err}
 	}
 	socket.SetReadLimit(maxAnswer)
-	return &Conn{c, jsonrpc2.NewConn(context.WithoutCancel(ctx), frames{socket}, ignore{})}, nil
+	f := &frames{socket: socket}
+	return &Conn{c, jsonrpc2.NewConn(context.WithoutCancel(ctx), f, ignore{}, jsonrpc2.SetLogger(ignore{})), f}, nil
 }
 
-// Call is like [Client.Call].
+// Call is like [Client.Call]. Once the server has closed the connection, the error wraps a [websocket.CloseError].
 func (c *Conn) Call(ctx context.Context, method string, params, result any) error {
 	envelope, err := c.client.envelope(method, params)
 	if err != nil {
@@ -61,9 +68,18 @@ func (c *Conn) Call(ctx context.Context, method string, params, result any) erro
 		options = append(options, jsonrpc2.ExtraField("sig", call.Sig))
 	}
 	var answer jsontext.Value
-	err = c.rpc.Call(ctx, method, call.Params, &answer, options...)
+	done := make(chan error, 1)
+	go func() { done <- c.rpc.Call(ctx, method, call.Params, &answer, options...) }() // its sending ignores ctx
+	select {
+	case err = <-done:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 	if failure, ok := errors.AsType[*jsonrpc2.Error](err); ok {
 		return asRefusal(failure)
+	}
+	if closed := c.frames.closed.Load(); err != nil && closed != nil {
+		return fmt.Errorf("the server closed the connection: %w", *closed)
 	}
 	if err != nil || result == nil {
 		return err
@@ -76,9 +92,12 @@ func (c *Conn) Close() error { return c.rpc.Close() }
 
 // frames carries one message in each WebSocket frame. jsonrpc2's types are
 // written for the first version of package json.
-type frames struct{ socket *websocket.Conn }
+type frames struct {
+	socket *websocket.Conn
+	closed atomic.Pointer[websocket.CloseError]
+}
 
-func (f frames) WriteObject(message any) error {
+func (f *frames) WriteObject(message any) error {
 	data, err := jsonv1.Marshal(message)
 	if err == nil {
 		// The first version escapes <, > and &, which could take a call past the size limit.
@@ -87,20 +106,26 @@ func (f frames) WriteObject(message any) error {
 	if err != nil {
 		return err
 	}
-	return f.socket.Write(context.Background(), websocket.MessageText, data)
+	ctx, cancel := context.WithTimeout(context.Background(), writeLimit)
+	defer cancel()
+	return f.socket.Write(ctx, websocket.MessageText, data)
 }
 
-func (f frames) ReadObject(message any) error {
+func (f *frames) ReadObject(message any) error {
 	_, data, err := f.socket.Read(context.Background())
+	if closed, ok := errors.AsType[websocket.CloseError](err); ok && closed.Code != websocket.StatusNormalClosure {
+		f.closed.Store(&closed)
+	}
 	if err != nil {
 		return err
 	}
 	return jsonv1.Unmarshal(data, message)
 }
 
-func (f frames) Close() error { return f.socket.Close(websocket.StatusNormalClosure, "") }
+func (f *frames) Close() error { return f.socket.Close(websocket.StatusNormalClosure, "") }
 
-// ignore handles requests from the server, which sends none.
+// ignore takes requests from the server, which sends none, and what jsonrpc2 would print.
 type ignore struct{}
 
 func (ignore) Handle(context.Context, *jsonrpc2.Conn, *jsonrpc2.Request) {}
+func (ignore) Printf(string, ...any)                                     {}

@@ -103,7 +103,8 @@ func TestDocumentedRoleServesButCannotRewrite(t *testing.T) {
 	r.approved(s, caught.w)
 	receive(t, "a webhook", hooked)
 
-	guarded := chapdtest.ServeOn(t, r.url, "--auth", "token").Client(string(caught.w), "")
+	withTokens := chapdtest.ServeOn(t, r.url, "--auth", "token")
+	guarded := withTokens.Client(string(caught.w), "")
 	token, err := guarded.CreateToken(t.Context(), chap.Token{Participant: ann})
 	check(t, err)
 	_, err = guarded.RevokeToken(t.Context(), token.ID)
@@ -115,6 +116,13 @@ func TestDocumentedRoleServesButCannotRewrite(t *testing.T) {
 	}
 	db.mustFail("ALTER TABLE entries DISABLE TRIGGER USER", "must be owner")
 	r.audit(s)
+
+	_, err = withTokens.Client(string(caught.w), "agent:counted").Join(t.Context())
+	check(t, err)
+	withTokens.Stop() // it saves what the agent has stored today
+	if strings.Contains(withTokens.Log(), "permission denied") {
+		t.Error("the role lacks a right")
+	}
 
 	source := rigOn(t, pgtest.URL(t))
 	elsewhere := source.serve()
