@@ -41,7 +41,7 @@ func New() (*Replay, error) {
 }
 
 // Close frees the temporary file.
-func (r *Replay) Close() error { return r.spool.close() }
+func (r *Replay) Close() error { return r.spool.file.Close() }
 
 // Add replays the next entry. It returns a [*log.Break] if the rules would not
 // have made it; the state is then no longer the log's, so the replay must end.
