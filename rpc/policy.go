@@ -13,8 +13,8 @@ import (
 	"github.com/chapd/chapd/coordinator/query"
 	"github.com/chapd/chapd/coordinator/rules"
 	"github.com/chapd/chapd/coordinator/rules/policy"
+	"github.com/chapd/chapd/coordinator/rules/policyfile"
 	"github.com/chapd/chapd/internal/errs"
-	"github.com/chapd/chapd/internal/policyfile"
 	"github.com/chapd/chapd/log/number"
 )
 

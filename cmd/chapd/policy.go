@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/chapd/chapd/internal/policyfile"
+	"github.com/chapd/chapd/coordinator/rules/policyfile"
 )
 
 type policyCommand struct {

@@ -7,8 +7,8 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/chapd/chapd/coordinator/rules/policy"
+	"github.com/chapd/chapd/coordinator/rules/policyfile"
 	"github.com/chapd/chapd/evidence/gate"
-	"github.com/chapd/chapd/internal/policyfile"
 	"github.com/chapd/chapd/internal/textfile"
 	"github.com/chapd/chapd/log/number"
 	"github.com/chapd/chapd/rpc/client"

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/chapd/chapd/chap"
-	"github.com/chapd/chapd/internal/policyfile"
+	"github.com/chapd/chapd/coordinator/rules/policyfile"
 	"github.com/chapd/chapd/internal/rawjson"
 	"github.com/chapd/chapd/log"
 	"github.com/chapd/chapd/log/number"
