@@ -28,13 +28,9 @@ func (s *Store) AddUsages(ctx context.Context, day time.Time, usages []Usage) (f
 		SET day = excluded.day, bytes = excluded.bytes + CASE WHEN d.day = excluded.day THEN d.bytes ELSE 0 END
 		WHERE d.day <= excluded.day`
 	for shard, usages := range byShard {
-		var workspaces, participants []string
-		var bytes []int64
-		for _, u := range usages {
-			workspaces = append(workspaces, u.Workspace)
-			participants = append(participants, u.Participant)
-			bytes = append(bytes, u.Bytes)
-		}
+		workspaces := mapped(usages, func(u Usage) string { return u.Workspace })
+		participants := mapped(usages, func(u Usage) string { return u.Participant })
+		bytes := mapped(usages, func(u Usage) int64 { return u.Bytes })
 		_, err := exec(ctx, s.shards[shard], sql, day.UTC(), workspaces, participants, bytes)
 		failure = errors.Join(failure, err)
 	}

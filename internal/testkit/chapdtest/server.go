@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/chapd/chapd/chap"
+	"github.com/chapd/chapd/internal/testkit/fixture"
 	"github.com/chapd/chapd/internal/testkit/pgtest"
 	"github.com/chapd/chapd/rpc/client"
 )
@@ -89,20 +90,14 @@ func (s *Server) Start() {
 		args = append(args, "--auth", "none")
 	}
 	log, err := os.OpenFile(s.log, os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
-	if err != nil {
-		s.t.Fatal(err)
-	}
+	fixture.Check(s.t, err)
 	defer log.Close()
 	output, err := os.Create(s.output)
-	if err != nil {
-		s.t.Fatal(err)
-	}
+	fixture.Check(s.t, err)
 	defer output.Close()
 	process, exited := Command(s.t, args...), make(chan struct{})
 	process.Stdout, process.Stderr, process.Env = output, log, append(process.Env, s.Env...)
-	if err := process.Start(); err != nil {
-		s.t.Fatal(err)
-	}
+	fixture.Check(s.t, process.Start())
 	s.process, s.exited = process, exited
 	go func() {
 		_ = process.Wait()
@@ -169,9 +164,7 @@ func (s *Server) Client(workspace, uri string) *client.Client {
 	}
 	if c.Token = AdminToken; uri != "" {
 		token, err := c.CreateToken(s.t.Context(), chap.Token{Participant: uri})
-		if err != nil {
-			s.t.Fatal(err)
-		}
+		fixture.Check(s.t, err)
 		c.Token = token.Secret
 	}
 	return c

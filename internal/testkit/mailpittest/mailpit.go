@@ -12,7 +12,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/go-json-experiment/json"
 
@@ -56,14 +55,12 @@ func Start(t testing.TB, flags ...string) *Server {
 		"--disable-version-check", "--smtp-disable-rdns")...)
 	process.Env = []string{"MP_SMTP_AUTH=" + Username + ":" + Password}
 	fixture.EndWithTests(process)
-	if err := process.Start(); err != nil {
-		t.Fatal(err)
-	}
+	fixture.Check(t, process.Start())
 	t.Cleanup(func() {
 		_ = process.Process.Kill()
 		_ = process.Wait()
 	})
-	s.await("Mailpit to start", func() bool { return s.get("/api/v1/info", new(any)) == nil })
+	fixture.Await(s.t, "Mailpit to start", func() bool { return s.get("/api/v1/info", new(any)) == nil })
 	return s
 }
 
@@ -76,9 +73,7 @@ func (s *Server) Config() string {
 // Flags returns the flags with which chapd serve uses [Server.Config], and waits only a second for a digest.
 func (s *Server) Flags() []string {
 	file := filepath.Join(s.t.TempDir(), "notices.yaml")
-	if err := os.WriteFile(file, []byte(s.Config()+"digest_interval: 1s\n"), 0o600); err != nil {
-		s.t.Fatal(err)
-	}
+	fixture.Check(s.t, os.WriteFile(file, []byte(s.Config()+"digest_interval: 1s\n"), 0o600))
 	return []string{"--notices", file}
 }
 
@@ -106,7 +101,7 @@ func (s *Server) Take() []Message {
 // Await returns and deletes the first message to an address whose subject holds some text.
 func (s *Server) Await(address, subject string) (found Message) {
 	s.t.Helper()
-	s.await(fmt.Sprintf("mail to %s about %q", address, subject), func() bool {
+	fixture.Await(s.t, fmt.Sprintf("mail to %s about %q", address, subject), func() bool {
 		return slices.ContainsFunc(s.list(), func(m Message) bool {
 			found = m
 			return m.To[0].Address == address && strings.Contains(m.Subject, subject)
@@ -121,13 +116,9 @@ func (s *Server) list() []Message {
 	var page struct {
 		Messages []Message `json:"messages"`
 	}
-	if err := s.get("/api/v1/messages?limit=1000", &page); err != nil {
-		s.t.Fatal(err)
-	}
+	fixture.Check(s.t, s.get("/api/v1/messages?limit=1000", &page))
 	for i, m := range page.Messages {
-		if err := s.get("/api/v1/message/"+url.PathEscape(m.ID), &page.Messages[i]); err != nil {
-			s.t.Fatal(err)
-		}
+		fixture.Check(s.t, s.get("/api/v1/message/"+url.PathEscape(m.ID), &page.Messages[i]))
 	}
 	slices.Reverse(page.Messages)
 	return page.Messages
@@ -138,9 +129,7 @@ func (s *Server) delete(m Message) {
 	body := strings.NewReader(fmt.Sprintf(`{"IDs":[%q]}`, m.ID))
 	request, _ := http.NewRequest(http.MethodDelete, "http://"+s.api+"/api/v1/messages", body) // the URL is valid
 	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		s.t.Fatal(err)
-	}
+	fixture.Check(s.t, err)
 	response.Body.Close()
 }
 
@@ -151,13 +140,4 @@ func (s *Server) get(path string, into any) error {
 	}
 	defer response.Body.Close()
 	return json.UnmarshalRead(response.Body, into)
-}
-
-func (s *Server) await(what string, done func() bool) {
-	s.t.Helper()
-	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(50 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			s.t.Fatalf("waited a minute for %s", what)
-		}
-	}
 }

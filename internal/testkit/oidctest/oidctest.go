@@ -39,12 +39,12 @@ func Start(t testing.TB) *Provider {
 	}
 	node := exec.Command("node", filepath.Join(install(t), "provider.mjs"))
 	input, err := node.StdinPipe()
-	check(t, err)
+	fixture.Check(t, err)
 	output, err := node.StdoutPipe()
-	check(t, err)
+	fixture.Check(t, err)
 	var complaints strings.Builder
 	node.Stderr = &complaints
-	check(t, node.Start())
+	fixture.Check(t, node.Start())
 	t.Cleanup(func() {
 		input.Close()
 		if err := node.Wait(); err != nil {
@@ -60,32 +60,25 @@ func Start(t testing.TB) *Provider {
 	return nil
 }
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // install returns a folder of the user's cache that holds the source and its packages.
 func install(t testing.TB) string {
 	cache, err := os.UserCacheDir()
-	check(t, err)
+	fixture.Check(t, err)
 	digest := sha256.New()
 	for _, name := range []string{"package-lock.json", "provider.mjs"} {
 		content, err := source.ReadFile(name)
-		check(t, err)
+		fixture.Check(t, err)
 		digest.Write(content)
 	}
 	dir := filepath.Join(cache, "chapd-test", fmt.Sprintf("oidc-%.6x", digest.Sum(nil)))
 	if _, err := os.Stat(dir); err == nil {
 		return dir
 	}
-	check(t, os.MkdirAll(filepath.Dir(dir), 0o700))
+	fixture.Check(t, os.MkdirAll(filepath.Dir(dir), 0o700))
 	scratch, err := os.MkdirTemp(filepath.Dir(dir), "oidc-new-")
-	check(t, err)
+	fixture.Check(t, err)
 	defer os.RemoveAll(scratch)
-	check(t, os.CopyFS(scratch, source))
+	fixture.Check(t, os.CopyFS(scratch, source))
 	npm := exec.Command("npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund")
 	npm.Dir = scratch
 	if output, err := npm.CombinedOutput(); err != nil {
@@ -112,13 +105,13 @@ func (p *Provider) LogIn(t testing.TB, jar http.CookieJar, address, login string
 	}
 	browser := &http.Client{Jar: jar, CheckRedirect: leaving}
 	page, err := browser.Get(address)
-	check(t, err)
+	fixture.Check(t, err)
 	page.Body.Close()
 	if !strings.HasPrefix(page.Request.URL.Path, "/interaction/") {
 		t.Fatalf("%s led to %s (%s), not to the login page", address, page.Request.URL, page.Status)
 	}
 	answer, err := browser.PostForm(page.Request.URL.String(), url.Values{"login": {login}})
-	check(t, err)
+	fixture.Check(t, err)
 	answer.Body.Close()
 	return answer.Header.Get("Location")
 }
@@ -131,13 +124,13 @@ func (p *Provider) IDToken(t testing.TB, login, nonce string) string {
 		Endpoint: oauth2.Endpoint{AuthURL: p.Issuer + "/auth", TokenURL: p.Issuer + "/token"},
 	}
 	jar, err := cookiejar.New(nil)
-	check(t, err)
+	fixture.Check(t, err)
 	verifier := oauth2.GenerateVerifier()
 	address := config.AuthCodeURL("state", oauth2.S256ChallengeOption(verifier),
 		oauth2.SetAuthURLParam("nonce", nonce), oauth2.SetAuthURLParam("max_age", "86400"))
 	back, err := url.Parse(p.LogIn(t, jar, address, login))
-	check(t, err)
+	fixture.Check(t, err)
 	tokens, err := config.Exchange(t.Context(), back.Query().Get("code"), oauth2.VerifierOption(verifier))
-	check(t, err)
+	fixture.Check(t, err)
 	return fmt.Sprint(tokens.Extra("id_token"))
 }

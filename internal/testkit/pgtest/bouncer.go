@@ -48,9 +48,7 @@ func Bouncer(t testing.TB, url string) string {
 	dir := t.TempDir()
 	path := filepath.Join(dir, "pgbouncer.ini")
 	config := fmt.Appendf(nil, bouncerConfig, address.Hostname(), address.Port(), address.User.Username(), port)
-	if err := os.WriteFile(path, config, 0o600); err != nil {
-		t.Fatal(err)
-	}
+	fixture.Check(t, os.WriteFile(path, config, 0o600))
 
 	var output bytes.Buffer
 	command := exec.CommandContext(t.Context(), program, path)
@@ -64,9 +62,7 @@ func Bouncer(t testing.TB, url string) string {
 			t.Fatal(err)
 		}
 	}
-	if err := command.Start(); err != nil {
-		t.Fatal(err)
-	}
+	fixture.Check(t, command.Start())
 	done := make(chan struct{})
 	go func() {
 		_ = command.Wait() // it ends by a kill, or has said why not
@@ -75,7 +71,7 @@ func Bouncer(t testing.TB, url string) string {
 	t.Cleanup(func() { <-done })
 
 	address.Host = loopback(port)
-	await(t, "PgBouncer", func() bool {
+	fixture.Await(t, "PgBouncer", func() bool {
 		select {
 		case <-done:
 			t.Fatalf("PgBouncer ended:\n%s", &output)

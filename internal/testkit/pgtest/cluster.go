@@ -9,9 +9,9 @@ import (
 	"path/filepath"
 	"strconv"
 	"testing"
-	"time"
 
 	"github.com/chapd/chapd/coordinator/store/postgres"
+	"github.com/chapd/chapd/internal/testkit/fixture"
 )
 
 // A Cluster is a server of one test's own, on loopback TCP, which ends with the
@@ -45,32 +45,24 @@ func (c *Cluster) Addr() string { return loopback(c.options.Port) }
 // Crash ends the server at once, with no checkpoint, if it is running.
 func (c *Cluster) Crash() {
 	c.t.Helper()
-	if err := c.server.Crash(); err != nil {
-		c.t.Fatal(err)
-	}
+	fixture.Check(c.t, c.server.Crash())
 }
 
 // Discard crashes the server for good, and frees its disk space.
 func (c *Cluster) Discard() {
 	c.t.Helper()
 	c.Crash()
-	if err := os.RemoveAll(c.options.Dir); err != nil {
-		c.t.Fatal(err)
-	}
+	fixture.Check(c.t, os.RemoveAll(c.options.Dir))
 }
 
 // Restart starts the server again, after a clean stop if it is running.
 func (c *Cluster) Restart() {
 	c.t.Helper()
 	if c.server != nil {
-		if err := c.server.Stop(); err != nil {
-			c.t.Fatal(err)
-		}
+		fixture.Check(c.t, c.server.Stop())
 	}
 	server, err := postgres.Start(context.Background(), c.options)
-	if err != nil {
-		c.t.Fatal(err)
-	}
+	fixture.Check(c.t, err)
 	c.server = server
 }
 
@@ -79,9 +71,7 @@ func (c *Cluster) Restart() {
 func (c *Cluster) Standby(t testing.TB) *Cluster {
 	t.Helper()
 	program, err := postgres.Program(t.Context(), "pg_basebackup")
-	if err != nil {
-		t.Fatal(err)
-	}
+	fixture.Check(t, err)
 	dir := t.TempDir()
 	backup := exec.Command(program, "--dbname", c.URL(), "--pgdata", filepath.Join(dir, "data"),
 		"--write-recovery-conf", "--checkpoint", "fast")
@@ -92,7 +82,7 @@ func (c *Cluster) Standby(t testing.TB) *Cluster {
 
 	query(t, c.URL(), "ALTER SYSTEM SET synchronous_standby_names = '*'")
 	query(t, c.URL(), "SELECT pg_reload_conf()")
-	await(t, "a synchronous standby", func() (synchronous bool) {
+	fixture.Await(t, "a synchronous standby", func() (synchronous bool) {
 		query(t, c.URL(), "SELECT count(*) > 0 FROM pg_stat_replication WHERE sync_state = 'sync'", &synchronous)
 		return synchronous
 	})
@@ -128,12 +118,3 @@ func FreePort(t testing.TB) int {
 }
 
 func loopback(port int) string { return net.JoinHostPort("127.0.0.1", strconv.Itoa(port)) }
-
-func await(t testing.TB, what string, arrived func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !arrived(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("waited a minute for %s", what)
-		}
-	}
-}

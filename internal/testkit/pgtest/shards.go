@@ -13,6 +13,8 @@ import (
 	"testing"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/chapd/chapd/internal/testkit/fixture"
 )
 
 // Shards returns the --shards of the servers that tests start: CHAPD_TEST_SHARDS, or on Citus 2, or else 0.
@@ -35,9 +37,7 @@ func citusURL(t testing.TB) string {
 	t.Helper()
 	// Citus fails to add a node to two databases at once, so tests take turns, also across processes.
 	turn, err := pgx.Connect(t.Context(), citus)
-	if err != nil {
-		t.Fatal(err)
-	}
+	fixture.Check(t, err)
 	defer turn.Close(t.Context())
 	if _, err := turn.Exec(t.Context(), `SELECT pg_advisory_lock(hashtext('chapd tests'))`); err != nil {
 		t.Fatal(err)
@@ -71,9 +71,7 @@ func Schemas(t testing.TB, conn *pgx.Conn) []string {
 	rows, _ := conn.Query(context.Background(),
 		`SELECT coalesce(nullif(schema, ''), 'public') FROM public.shards ORDER BY number`)
 	schemas, err := pgx.CollectRows(rows, pgx.RowTo[string])
-	if err != nil {
-		t.Fatal(err)
-	}
+	fixture.Check(t, err)
 	return schemas
 }
 

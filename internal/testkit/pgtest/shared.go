@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/chapd/chapd/coordinator/store/postgres"
+	"github.com/chapd/chapd/internal/testkit/fixture"
 )
 
 // shared is the one server of a test binary.
@@ -76,9 +77,7 @@ func query(t testing.TB, address, sql string, into ...any) {
 	t.Helper()
 	ctx := context.Background() // t.Context is already cancelled in a cleanup
 	conn, err := pgx.Connect(ctx, address)
-	if err != nil {
-		t.Fatal(err)
-	}
+	fixture.Check(t, err)
 	defer conn.Close(ctx)
 	if len(into) == 0 {
 		_, err = conn.Exec(ctx, sql)
@@ -93,8 +92,6 @@ func query(t testing.TB, address, sql string, into ...any) {
 func parse(t testing.TB, address string) *url.URL {
 	t.Helper()
 	parsed, err := url.Parse(address)
-	if err != nil {
-		t.Fatal(err)
-	}
+	fixture.Check(t, err)
 	return parsed
 }

@@ -19,16 +19,10 @@ func Start(t testing.TB, logKey string, origins ...string) (url, witnessKey stri
 	command.Stderr = t.Output()
 	// The witness ends with this pipe, so it does not outlive a test that crashes.
 	stdin, err := command.StdinPipe()
-	if err != nil {
-		t.Fatal(err)
-	}
+	fixture.Check(t, err)
 	stdout, err := command.StdoutPipe()
-	if err != nil {
-		t.Fatal(err)
-	}
-	if err := command.Start(); err != nil {
-		t.Fatal(err)
-	}
+	fixture.Check(t, err)
+	fixture.Check(t, command.Start())
 	t.Cleanup(func() {
 		_ = stdin.Close()
 		if err := command.Wait(); err != nil {
