@@ -100,7 +100,7 @@ func (l *lane) recordsOf(kind string) *cache.Cache[cacheKey, []byte] {
 }
 
 // share notes that another server writes to the lane's workspaces, so that it locks heads for a while.
-func (l *lane) share() { l.sharedUntil = time.Now().Add(2 * l.outageLimit) }
+func (l *lane) share() { l.sharedUntil = l.config.Now().Add(2 * l.outageLimit) }
 
 // contend marks a workspace as one not to wait for, and now and then looks for a
 // frozen holder. If its head moves, the holders are taking turns: the lane waits
@@ -109,12 +109,12 @@ func (l *lane) contend(workspace string, batch int64) {
 	c, known := l.contended[workspace]
 	switch {
 	case !known:
-		c.checked = time.Now()
+		c.checked = l.config.Now()
 	case c.batch != 0 && batch != 0 && batch != c.batch:
 		delete(l.contended, workspace)
 		return
-	case time.Since(c.checked) > l.outageLimit/5:
-		c.checked = time.Now()
+	case l.config.Now().Sub(c.checked) > l.outageLimit/5:
+		c.checked = l.config.Now()
 		l.writer.EvictFrozen(workspace)
 	}
 	l.contended[workspace] = contention{c.checked, batch}

@@ -53,7 +53,9 @@ func (c *Coordinator) Recover(ctx context.Context, workspace, reason string, for
 	if err != nil {
 		return nil, err
 	}
-	return &chap.Recovery{after.Workspace.RecoveredSeq, before.Size, loss.Size, checkpoint.Origin}, nil
+	return &chap.Recovery{
+		Seq: after.Workspace.RecoveredSeq, Kept: before.Size, Remembered: loss.Size, Origin: checkpoint.Origin,
+	}, nil
 }
 
 // recover applies the one call that a forked log takes.

@@ -165,7 +165,7 @@ func (b *batch) build(tx *store.Tx, change *store.Change) error {
 // reports whether they are likely all to be current.
 func (b *batch) recall() bool {
 	l := b.lane
-	current := time.Now().After(l.sharedUntil)
+	current := l.config.Now().After(l.sharedUntil)
 	for id, w := range b.workspaces {
 		base, known := l.heads.Get(id)
 		w.startFrom(base)
