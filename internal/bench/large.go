@@ -144,7 +144,7 @@ func growth(ctx context.Context, p plan, small, big *filled) error {
 				return f.read(ctx, io.Discard, fmt.Sprint("/audit/", rand.Int64N(sizes[i])), "", "")
 			})
 			appended, failure := f.append(ctx, p.entries/100)
-			if err = errors.Join(err, failure); err != nil {
+			if err = errors.Join(err, failure, f.settle(ctx)); err != nil {
 				return err
 			}
 			rates[i], latencies[i] = append(rates[i], appended.rate), append(latencies[i], latency.Seconds()*1000)

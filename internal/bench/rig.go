@@ -51,6 +51,21 @@ func (r *rig) another(ctx context.Context) (*rig, error) {
 	return own, errors.Join(os.Mkdir(own.dir, 0o700), r.sql(ctx, "CREATE DATABASE "+name), r.sql(ctx, "CHECKPOINT"))
 }
 
+// apart runs one row on a rig of its own. What the row starts lasts until it returns.
+func (r *rig) apart(ctx context.Context, name string, row func(context.Context, *rig) error) error {
+	own, err := r.another(ctx)
+	if err != nil {
+		return err
+	}
+	defer own.close()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	if err := row(ctx, own); err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	return nil
+}
+
 // close stops the rig's servers, and drops its tables, which vacuum would otherwise visit during a later row.
 func (r *rig) close() {
 	for _, s := range r.servers {
@@ -89,7 +104,7 @@ func (r *rig) count(ctx context.Context, query string) (int, error) {
 
 // entries counts the entries of all workspaces.
 func (r *rig) entries(ctx context.Context) (int, error) {
-	return r.count(ctx, "SELECT sum(size) FROM workspaces")
+	return r.count(ctx, "SELECT count(*) FROM entries")
 }
 
 // serverTime returns the processor time that the rig's servers have used.

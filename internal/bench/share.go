@@ -39,8 +39,9 @@ func (r *rig) share(ctx context.Context, p plan) error {
 		if !p.wants("share", h.name) {
 			continue
 		}
-		if err := r.standBy(ctx, p, h, &t); err != nil {
-			return fmt.Errorf("%s: %w", h.name, err)
+		standBy := func(ctx context.Context, own *rig) error { return own.standBy(ctx, p, h, &t) }
+		if err := r.apart(ctx, h.name, standBy); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -48,13 +49,6 @@ func (r *rig) share(ctx context.Context, p plan) error {
 
 // standBy times a bystander in another workspace, on a server with the default limits. Any error of theirs is fatal.
 func (r *rig) standBy(ctx context.Context, p plan, h hog, t *table) error {
-	r, err := r.another(ctx)
-	if err != nil {
-		return err
-	}
-	defer r.close()
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
 	s, err := r.serve(ctx)
 	if err != nil {
 		return err

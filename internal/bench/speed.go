@@ -55,8 +55,9 @@ func (r *rig) speed(ctx context.Context, p plan) error {
 		if !p.wants("speed", c.name) {
 			continue
 		}
-		if err := r.compare(ctx, p, c, &t); err != nil {
-			return fmt.Errorf("%s: %w", c.name, err)
+		compare := func(ctx context.Context, own *rig) error { return own.compare(ctx, p, c, &t) }
+		if err := r.apart(ctx, c.name, compare); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -66,13 +67,6 @@ func (r *rig) speed(ctx context.Context, p plan) error {
 // median of the pairs' ratios: a shared machine's speed changes by the minute.
 // The first pair only warms caches, and makes the files that PostgreSQL's log then reuses.
 func (r *rig) compare(ctx context.Context, p plan, c comparison, t *table) error {
-	r, err := r.another(ctx)
-	if err != nil {
-		return err
-	}
-	defer r.close()
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
 	if c.slowDisk {
 		// The delay comes before a flush, and commits that arrive meanwhile share it, as they would on a slow disk.
 		const delay = "ALTER DATABASE %s SET commit_delay = 2000; ALTER DATABASE %[1]s SET commit_siblings = 0"
@@ -264,12 +258,15 @@ func (tessera) start(ctx context.Context, r *rig) (best timed, _ error) {
 			teams := []team{{agent: as(agent), reviewer: as(reviewer)}}
 			return load{servers: []string{s.address}, teams: teams, clients: plain.clients, duration: duration}.run(ctx)
 		}
-		f, err := run(time.Second)
+		rate, err := medianOf(3, func() (float64, error) {
+			f, err := run(time.Second)
+			return f.rate, err
+		})
 		if err != nil {
 			return nil, err
 		}
-		if f.rate > bestRate {
-			best, bestRate = run, f.rate
+		if rate > bestRate {
+			best, bestRate = run, rate
 		}
 	}
 	return best, nil

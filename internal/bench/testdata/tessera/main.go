@@ -17,7 +17,11 @@ import (
 	"golang.org/x/mod/sumdb/note"
 )
 
+// ballast spares it as many collections as chapd's does.
+var ballast []byte
+
 func main() {
+	ballast = make([]byte, 32<<20)
 	listen := flag.String("listen", "127.0.0.1:8080", "where to listen")
 	dir := flag.String("dir", "", "the log's folder")
 	batch := flag.Uint("batch", 64, "the most entries in a batch")
