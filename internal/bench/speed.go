@@ -74,7 +74,16 @@ func (r *rig) compare(ctx context.Context, p plan, c comparison, t *table) error
 			return err
 		}
 	}
-	baseline, err := c.baseline.start(ctx, r)
+	baselineRig := r
+	if _, indexes := c.baseline.(chapd); indexes { // on one database, the idle server would index the other's log
+		own, err := r.another(ctx)
+		if err != nil {
+			return err
+		}
+		defer own.close()
+		baselineRig = own
+	}
+	baseline, err := c.baseline.start(ctx, baselineRig)
 	if err != nil {
 		return err
 	}
