@@ -37,11 +37,7 @@ type claimParams struct {
 	ActionDigest name `json:"action_digest"`
 }
 
-func claimApproval(s *step, p *claimParams) (any, error) {
-	t, err := s.task(p.TaskID)
-	if err != nil {
-		return nil, err
-	}
+func claimApproval(s *step, t *task, p *claimParams) (any, error) {
 	r := t.Review
 	switch {
 	case r != nil && r.Assignee != s.call.From:
@@ -74,11 +70,8 @@ type reportParams struct {
 	Outcome name `json:"outcome"`
 }
 
-func reportOutcome(s *step, p *reportParams) (any, error) {
-	t, err := s.task(p.TaskID)
+func reportOutcome(s *step, t *task, p *reportParams) (any, error) {
 	switch {
-	case err != nil:
-		return nil, err
 	case p.Outcome != chap.OutcomeSucceeded && p.Outcome != chap.OutcomeFailed:
 		return nil, invalid("outcome is %q; it must be succeeded or failed", p.Outcome)
 	case t.Claim == nil:

@@ -10,18 +10,15 @@ import (
 var control = profile{"control", map[string]method{
 	"control.pause":            define(pause, privileged),
 	"control.resume":           define(resume, privileged|whilePaused),
-	"control.cancel":           define(cancel, privileged, "task_id"),
-	"control.supersede":        define(supersede, privileged, "task_id", "successor_task"),
+	"control.cancel":           define(onTask(cancel), privileged, "task_id"),
+	"control.supersede":        define(onTask(supersede), privileged, "task_id", "successor_task"),
 	"control.set_mode_ceiling": define(setModeCeiling, privileged|unsealed),
 	"control.snapshot":         define(takeSnapshot, privileged|unsealed),
 	"control.rollback":         define(rollBack, privileged|unsealed),
 }}
 
-func cancel(s *step, p *taskParams) (any, error) {
-	t, err := s.task(p.TaskID)
+func cancel(s *step, t *task, _ *taskParams) (any, error) {
 	switch {
-	case err != nil:
-		return nil, err
 	case t.settled():
 		return nil, chap.Refuse(chap.CodeWrongTaskState, "the task is %s, so it cannot be cancelled", t.State)
 	case s.isHeld(t):
@@ -44,11 +41,8 @@ type supersedeParams struct {
 	Reason string `json:"reason"`
 }
 
-func supersede(s *step, p *supersedeParams) (any, error) {
-	old, err := s.task(p.TaskID)
+func supersede(s *step, old *task, p *supersedeParams) (any, error) {
 	switch {
-	case err != nil:
-		return nil, err
 	case s.isHeld(old):
 		return nil, errHeld()
 	case p.Successor.Kind == "":

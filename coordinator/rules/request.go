@@ -141,11 +141,7 @@ type requestReviewParams struct {
 	OnlyNamed jsontext.Value `json:"only_named"`
 }
 
-func requestReview(s *step, p *requestReviewParams) (any, error) {
-	t, err := s.task(p.TaskID)
-	if err != nil {
-		return nil, err
-	}
+func requestReview(s *step, t *task, p *requestReviewParams) (any, error) {
 	rule := cmp.Or(chap.Rule(p.Rule), s.ws.ReviewRule)
 	open := t.State == chap.StateReviewRequested && !s.lapsed(t)
 	switch {

@@ -11,15 +11,15 @@ import (
 // review/1.0. request.go opens rounds of review, tally.go counts their votes,
 // decide.go ends them, and approval.go spends an approval.
 var reviews = profile{"review", map[string]method{
-	"review.request":     define(requestReview, 0, "task_id", "artefact"),
+	"review.request":     define(onTask(requestReview), 0, "task_id", "artefact"),
 	"review.acknowledge": define(acknowledgeReview, 0, "task_id"),
 	"decide.approve":     define(approve, 0, "task_id"),
 	"decide.reject":      define(reject, 0, "task_id"),
 	"decide.override":    define(override, 0, "task_id", "diff", "rationale"),
 	"abstain.declare":    define(abstain, 0, "task_id", "reason"),
 	"escalate.raise":     define(escalate, 0, "original_task_id", "new_task"),
-	"approval.claim":     define(claimApproval, 0, "task_id", "action_digest"),
-	"approval.report":    define(reportOutcome, whilePaused, "task_id", "outcome"),
+	"approval.claim":     define(onTask(claimApproval), 0, "task_id", "action_digest"),
+	"approval.report":    define(onTask(reportOutcome), whilePaused, "task_id", "outcome"),
 }}
 
 const (

@@ -16,9 +16,9 @@ import (
 
 // routing/1.0, with CHAP's default policies. A decision is kept as its entry's result.
 var routing = profile{"routing", map[string]method{
-	"task.route":    define(route, 0, "task_id"),
-	"review.depth":  define(reviewDepth, 0, "task_id"),
-	"escalate.auto": define(escalateAuto, 0, "task_id"),
+	"task.route":    define(onTask(route), 0, "task_id"),
+	"review.depth":  define(onTask(reviewDepth), 0, "task_id"),
+	"escalate.auto": define(onTask(escalateAuto), 0, "task_id"),
 }}
 
 const defaultPolicy = "default"
@@ -69,11 +69,8 @@ type routeParams struct {
 	Candidates []jsontext.Value `json:"candidates"`
 }
 
-func route(s *step, p *routeParams) (any, error) {
-	t, err := s.task(p.TaskID)
+func route(s *step, t *task, p *routeParams) (any, error) {
 	switch {
-	case err != nil:
-		return nil, err
 	case len(p.Candidates) == 0:
 		return nil, chap.Refuse(chap.CodeNoCandidates,
 			"params.candidates is missing or empty: list who could take the task")
@@ -120,11 +117,7 @@ type depthParams struct {
 	Hints object `json:"artefact_routing_hints"`
 }
 
-func reviewDepth(s *step, p *depthParams) (any, error) {
-	t, err := s.task(p.TaskID)
-	if err != nil {
-		return nil, err
-	}
+func reviewDepth(s *step, t *task, p *depthParams) (any, error) {
 	h := s.mergeHints(t.Hints, p.Hints)
 	depth, sampling := "spot_check", 0.0
 	switch criticality, confidence := h.criticality(), h.confidence(); {
@@ -161,11 +154,7 @@ type autoResult struct {
 	Rule     *rationale `json:"triggered_rule,omitzero"`
 }
 
-func escalateAuto(s *step, p *autoParams) (any, error) {
-	t, err := s.task(p.TaskID)
-	if err != nil {
-		return nil, err
-	}
+func escalateAuto(s *step, t *task, p *autoParams) (any, error) {
 	h := s.mergeHints(t.Hints)
 	if h.criticality() != "critical" && (h.criticality() != "high" || h.confidence() >= 0.6) {
 		return autoResult{Decision: s.newID("art_")}, nil

@@ -101,6 +101,19 @@ type taskParams struct {
 	TaskID name `json:"task_id"`
 }
 
+func (p taskParams) taskID() name { return p.TaskID }
+
+// onTask gives a rule the task that its params name, if the sender may name that.
+func onTask[P interface{ taskID() name }](run func(*step, *task, *P) (any, error)) func(*step, *P) (any, error) {
+	return func(s *step, p *P) (any, error) {
+		t, err := s.task((*p).taskID())
+		if err != nil {
+			return nil, err
+		}
+		return run(s, t, p)
+	}
+}
+
 // task returns a task that the sender may name.
 func (s *step) task(id name) (*task, error) {
 	t, err := s.anyTask(id)
@@ -230,11 +243,7 @@ type updateTaskParams struct {
 	State name `json:"state"`
 }
 
-func updateTask(s *step, p *updateTaskParams) (any, error) {
-	t, err := s.task(p.TaskID)
-	if err != nil {
-		return nil, err
-	}
+func updateTask(s *step, t *task, p *updateTaskParams) (any, error) {
 	if err := s.needOwner(t, "update"); err != nil && t.State != chap.StateReviewRequested {
 		return nil, err
 	}
@@ -265,11 +274,7 @@ type completeTaskParams struct {
 	Confidence jsontext.Value `json:"confidence"`
 }
 
-func completeTask(s *step, p *completeTaskParams) (any, error) {
-	t, err := s.task(p.TaskID)
-	if err != nil {
-		return nil, err
-	}
+func completeTask(s *step, t *task, p *completeTaskParams) (any, error) {
 	if err := s.needOwner(t, "complete"); err != nil {
 		return nil, err
 	}

@@ -14,7 +14,7 @@ import (
 )
 
 var whispers = profile{"whisper", map[string]method{
-	"whisper.ask":    define(ask, 0, "to", "task_id", "question", "deadline_ms", "default_if_lapsed"),
+	"whisper.ask":    define(onTask(ask), 0, "to", "task_id", "question", "deadline_ms", "default_if_lapsed"),
 	"whisper.answer": define(answer, 0, "whisper_id"),
 }}
 
@@ -55,11 +55,8 @@ type askParams struct {
 	ID         name             `json:"whisper_id"`
 }
 
-func ask(s *step, p *askParams) (any, error) {
-	t, err := s.task(p.TaskID)
+func ask(s *step, t *task, p *askParams) (any, error) {
 	switch {
-	case err != nil:
-		return nil, err
 	case len(p.To) == 0:
 		return nil, invalid("params.to is empty: name who may answer")
 	case p.DeadlineMS == nil:
