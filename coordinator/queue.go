@@ -84,7 +84,7 @@ func (q *queue) pause(workspace string, pause time.Duration) {
 // one, and returns nil once the queue is closed and empty.
 func (q *queue) take() []*Job {
 	for {
-		batch, left, closed := q.takeReady()
+		batch, left, closed := q.takeReady(nil, func(string) bool { return true })
 		switch {
 		case len(batch) > 0 || (closed && left == 0):
 			return batch
@@ -99,17 +99,25 @@ func (q *queue) take() []*Job {
 	}
 }
 
-func (q *queue) takeReady() (batch []*Job, left int, closed bool) {
+// takeReady adds to a batch the jobs of the wanted workspaces that are waiting and fit.
+func (q *queue) takeReady(batch []*Job, wanted func(workspace string) bool) (_ []*Job, left int, closed bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	now, bytes, full := time.Now(), 0, false
+	fill := func(j *Job, count int) {
+		bytes += len(j.call.Envelope)
+		full = j.alone || count == maxBatchCalls || bytes >= maxBatchBytes
+	}
+	for i, j := range batch {
+		fill(j, i+1)
+	}
 	for workspace, until := range q.paused {
 		if now.Sub(until) > time.Second {
 			delete(q.paused, workspace)
 		}
 	}
 	q.jobs = slices.DeleteFunc(q.jobs, func(j *Job) bool {
-		if full || now.Before(q.paused[j.call.Workspace]) {
+		if full || !wanted(j.call.Workspace) || now.Before(q.paused[j.call.Workspace]) {
 			return false
 		}
 		if j.alone && len(batch) > 0 {
@@ -117,11 +125,10 @@ func (q *queue) takeReady() (batch []*Job, left int, closed bool) {
 			return false
 		}
 		batch = append(batch, j)
-		bytes += len(j.call.Envelope)
-		full = j.alone || len(batch) == maxBatchCalls || bytes >= maxBatchBytes
+		fill(j, len(batch))
+		q.bytes -= len(j.call.Envelope)
 		return true
 	})
-	q.bytes -= bytes
 	return batch, len(q.jobs), q.closed
 }
 

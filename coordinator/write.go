@@ -139,14 +139,17 @@ func (l *lane) run() {
 // only locks, which PostgreSQL frees when the connection ends.
 //
 // While no other server writes to the lane's workspaces, it runs the rules on what the lane remembers, and
-// the commit checks that no head has moved: one round trip. Otherwise it locks the heads first, which takes two.
+// the commit checks that no head has moved: one round trip. Otherwise it locks the heads first, which takes more.
 func (b *batch) build(tx *store.Tx, change *store.Change) error {
 	b.tx = tx
-	load := b.lock
 	if b.recall() {
-		load = b.fetchForgotten
+		for id, w := range b.workspaces {
+			tx.Expect(id, w.base.Batch)
+		}
+	} else if err := b.lock(); err != nil {
+		return err
 	}
-	if err := load(); err != nil {
+	if err := b.fetchForgotten(); err != nil {
 		return err
 	}
 	if err := b.apply(); err != nil {
@@ -177,9 +180,6 @@ func (b *batch) recall() bool {
 
 // fetchForgotten fetches the records that the jobs need and the lane does not remember.
 func (b *batch) fetchForgotten() error {
-	for id, w := range b.workspaces {
-		b.tx.Expect(id, w.base.Batch)
-	}
 	keys := b.needs(true)
 	found, err := b.tx.Records(keys)
 	if err != nil {
@@ -209,6 +209,8 @@ func (b *batch) lock() error {
 		b.workspaces[id].rebase(lock)
 	}
 	b.remember(keys, found)
+	// The calls that came while it waited for its turn join it, so that servers take fewer turns.
+	b.jobs, _, _ = l.queue.takeReady(b.jobs, func(id string) bool { return b.workspaces[id] != nil })
 	return b.fault
 }
 
