@@ -17,6 +17,7 @@ import (
 	"github.com/chapd/chapd/coordinator/notify"
 	"github.com/chapd/chapd/internal/testkit/chapdtest"
 	"github.com/chapd/chapd/internal/testkit/mailpittest"
+	"github.com/chapd/chapd/internal/testkit/pgtest"
 	"github.com/chapd/chapd/rpc/client"
 )
 
@@ -87,6 +88,7 @@ func (r *rig) stored() (text string) {
 	conn, err := pgx.Connect(r.t.Context(), r.server.DatabaseURL)
 	check(r.t, err)
 	defer conn.Close(r.t.Context())
+	pgtest.Use(r.t, conn, "shop")
 	const sql = `SELECT coalesce(string_agg(n::text || convert_from(body, 'UTF8'), E'\n'), '') FROM notices n`
 	check(r.t, conn.QueryRow(r.t.Context(), sql).Scan(&text))
 	return text

@@ -71,6 +71,9 @@ func TestLoneServerRefusesNothingOnStaleState(t *testing.T) {
 }
 
 func TestFollowerSeesEachEntryOnceAmongRollbacks(t *testing.T) {
+	if pgtest.OnCitus() {
+		t.Skip("on Citus a commit that fails at its very end may have landed, so its calls are answered as unknown")
+	}
 	const clients, calls = 8, 20
 	r := newRig(t)
 	servers := []*server{r.serve(), r.serve()}

@@ -285,7 +285,7 @@ func (c company) testOldGroups(t *testing.T) {
 	succeed(session.LinkToken(t.Context(), bossToken))(t)
 	wantGroup("group:finance", boss)
 
-	sql(t, c.server, `UPDATE sessions SET created = created - interval '6 minutes' WHERE identity LIKE '%old-money%'`)
+	sql(t, c.server, `UPDATE sessions SET created = now() - interval '6 minutes' WHERE identity LIKE '%old-money%'`)
 	setGroup("finance", "")
 	setGroup("legal", `"`+boss+`"`)
 	succeed(session.LinkToken(t.Context(), bossToken))(t)
