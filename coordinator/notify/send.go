@@ -81,12 +81,12 @@ func (n *Notifier) serve(server context.Context, d *destination, q store.Queue) 
 	interrupted := ctx.Err() != nil
 	cancel()
 
-	ctx, cancel = n.store.WithDeadline(context.WithoutCancel(server))
-	defer cancel()
+	ending, stop := n.store.WithDeadline(context.WithoutCancel(server))
+	defer stop()
 	if err != nil && !interrupted {
-		n.fail(ctx, d, &q, failed, err)
+		n.fail(ending, d, &q, failed, err)
 	}
-	_ = n.store.ReleaseQueue(ctx, q) // if it fails, the lease runs out
+	_ = n.store.ReleaseQueue(ending, q) // if it fails, the lease runs out
 }
 
 func (n *Notifier) renew(ctx context.Context, q store.Queue) error {
