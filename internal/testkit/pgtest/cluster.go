@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"sync"
 	"testing"
 
 	"github.com/chapd/chapd/coordinator/store/postgres"
@@ -98,6 +99,9 @@ func (c *Cluster) Promote() {
 	}
 }
 
+// given holds the ports that tests have had: a server may not be listening on its own yet, or just now.
+var given sync.Map
+
 // FreePort returns a loopback TCP port that nothing listens on. It lies below
 // the range that the kernel hands out, so that no outgoing connection takes it
 // while its server is down.
@@ -107,6 +111,9 @@ func FreePort(t testing.TB) int {
 	var err error
 	for range 100 {
 		port := first + rand.IntN(end-first)
+		if _, had := given.LoadOrStore(port, true); had {
+			continue
+		}
 		var listener net.Listener
 		if listener, err = net.Listen("tcp", loopback(port)); err == nil {
 			_ = listener.Close()
