@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"net/url"
 	"path/filepath"
+	"runtime"
 	"sync"
 	"time"
 
@@ -106,7 +107,10 @@ func Run(ctx context.Context, s Settings, ready func(url string)) (err error) {
 		slog.Warn("--rules 1 is for CHAP's conformance harness: " +
 			"under it a draft can be released that no reviewer approved")
 	}
-	collectLessOften()
+	// The ballast is never touched, so it takes no memory itself. It lets as much garbage gather between collections,
+	// which would otherwise run many times a second. A higher GOGC would multiply the heap that large calls need.
+	ballast := make([]byte, 32<<20)
+	defer runtime.KeepAlive(ballast)
 	metrics := newRegistry()
 	n, err := notary.Open(ctx, notary.Config{Store: db, Signer: signer, DataDir: s.DataDir, Witnesses: witnesses})
 	if err != nil {
