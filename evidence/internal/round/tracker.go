@@ -8,8 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/go-json-experiment/json"
-
 	"github.com/chapd/chapd/chap"
 	"github.com/chapd/chapd/internal/rawjson"
 	"github.com/chapd/chapd/log"
@@ -375,13 +373,10 @@ func (t *Tracker) decide(e log.Entry, method string) *Decision {
 	return d
 }
 
-// stringsIn reads one string or a list of them.
-func stringsIn(value []byte) (list []string) {
-	if one := rawjson.String(value); one != "" {
-		return []string{one}
-	}
-	if json.Unmarshal(value, &list) != nil {
+// stringsIn reads one string or a list of them, as a set. A lone empty string names nothing.
+func stringsIn(value []byte) []string {
+	if string(value) == `""` {
 		return nil
 	}
-	return union(list)
+	return union(rawjson.Strings(value))
 }
